@@ -1,0 +1,77 @@
+# `make help` lists the targets. Values reach the commands through the environment, as plain text.
+
+PYTHON ?= python3
+VENV ?= .venv
+OUTPUT_DIR ?= saved_model
+
+SETTINGS := PYTHON OUTPUT_DIR MODEL RECIPE DATA ARGS \
+	SOC BATCH PRECISION GRAPH INPUT_SHAPE AIPP DRY_RUN NO_CHECK ATC_FLAGS
+$(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
+export $(SETTINGS)
+
+# $(call flag,NAME,--flag) is --flag=VALUE if NAME is set, and $(call switch,...) the bare flag.
+flag = $(if $($(1)),"$(2)=$$$(1)")
+switch = $(if $(filter-out 0 no false,$($(1))),$(2))
+
+VENV_PYTHON := $(VENV)/bin/python
+INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
+TRAIN = set -f; $(VENV_PYTHON) train.py "--output_dir=$$OUTPUT_DIR" \
+	$(call flag,MODEL,--model) $(call flag,RECIPE,--recipe) $(call flag,DATA,--data) $$ARGS
+
+.PHONY: help setup train export atc test lint bench clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+setup: $(VENV)/run.installed ## Make .venv, with versions that are known to work
+
+train: setup ## Train and export [MODEL= RECIPE= DATA= OUTPUT_DIR= ARGS=]
+	@$(TRAIN)
+
+export: setup ## Export again from the checkpoint, or train first if there is none [OUTPUT_DIR=]
+	@if [ -e "$$OUTPUT_DIR/checkpoint/saved_ckpt.index" ] || [ -e "$$OUTPUT_DIR/.ascend-mnist/ready" ]; \
+	then $(VENV_PYTHON) cli.py export "--output_dir=$$OUTPUT_DIR" \
+		$(call flag,MODEL,--model) $(call flag,DATA,--data); \
+	else $(TRAIN); fi
+
+# Our own graph needs no Python, so this also works on a machine that has only CANN.
+atc: $(if $(GRAPH),$(if $(INPUT_SHAPE),,setup))
+atc: ## Convert to output/hand_write.om [SOC= BATCH= PRECISION= GRAPH= INPUT_SHAPE= AIPP=1 DRY_RUN=1 NO_CHECK=1 ATC_FLAGS=]
+	@set -f; $(if $(wildcard $(VENV)/run.installed),ASCEND_MNIST_PYTHON=$(VENV_PYTHON)) \
+	bash scripts/atc.sh "--model=$${GRAPH:-$$OUTPUT_DIR/whole_graph/saved_model.pb}" \
+		$(call flag,SOC,--soc_version) $(call flag,BATCH,--batch) \
+		$(call flag,PRECISION,--precision_mode) $(call flag,INPUT_SHAPE,--input_shape) \
+		$(call switch,AIPP,--aipp) $(call switch,DRY_RUN,--dry_run) \
+		$(call switch,NO_CHECK,--no_check) $$ATC_FLAGS
+
+test: $(VENV)/test.installed ## Run the tests [ARGS=]
+	@set -f; $(VENV_PYTHON) -m pytest $$ARGS
+
+lint: $(VENV)/lint.installed ## Run ruff, mypy and shellcheck
+	$(VENV_PYTHON) -m ruff check .
+	$(VENV_PYTHON) -m ruff format --check .
+	$(VENV_PYTHON) -m mypy
+	$(VENV)/bin/shellcheck scripts/atc.sh .ci/run
+
+bench: setup $(VENV)-bench/installed ## Time us beside the peers, which installs PyTorch [ARGS=]
+	@set -f; $(VENV)-bench/bin/python -m benchmarks.run --tensorflow_python=$(VENV_PYTHON) $$ARGS
+
+clean: ## Remove the models that we wrote, and nothing else [OUTPUT_DIR=]
+	@"$$PYTHON" -m scripts.clean "$$OUTPUT_DIR" output
+
+$(VENV)/run.installed: requirements/run.txt
+	@echo "Installing TensorFlow into $(VENV). This happens once." >&2
+	@test -x $(VENV_PYTHON) || "$$PYTHON" -m venv $(VENV)
+	@$(INSTALL) 'pip>=22'
+	@$(INSTALL) -r $<
+	@touch $@
+
+$(VENV)/%.installed: requirements/%.txt $(VENV)/run.installed
+	@$(INSTALL) -r requirements/run.txt -r $<
+	@touch $@
+
+# Apart, because Keras imports matplotlib wherever it finds it, which slows every start.
+$(VENV)-bench/installed: requirements/bench.txt
+	@"$$PYTHON" -m venv $(VENV)-bench
+	@$(VENV)-bench/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@

@@ -1,0 +1,27 @@
+"""The two ways in which a command ends badly. Both print their message, with no traceback."""
+
+import sys
+
+# How a message spells our command: a checkout has no `ascend-mnist` on its PATH.
+COMMAND = "python cli.py" if sys.argv[0].endswith(".py") else "ascend-mnist"
+
+
+class CommandError(Exception):
+    """The work failed, or the answer is no."""
+
+    exit_status = 1
+
+
+class InputError(CommandError):
+    """The call or one of its inputs is unusable."""
+
+    exit_status = 2
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error. TensorFlow's go on to list stacks and op definitions."""
+    preambles = (" ", "\t", "Graph execution error", "Detected at node", "Node: ")
+    lines = [line for line in str(getattr(error, "message", error)).splitlines() if line]
+    gist = next((line for line in lines if not line.startswith(preambles)), "".join(lines))
+    node = getattr(error, "node_def", None)
+    return gist[:400] + (f" (at {node.name})" if node else "")
