@@ -1,0 +1,78 @@
+"""The few image operations that finding ink needs, fast for any window size."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+
+def resized(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    picture = Image.fromarray(np.asarray(values, np.float32))
+    return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+
+
+def dilated(values: np.ndarray, radius: int) -> np.ndarray:
+    """The maximum within a square around each pixel."""
+    return _window_maxima(np.pad(values, radius, "edge"), 2 * radius + 1)
+
+
+def closed(values: np.ndarray, radius: int) -> np.ndarray:
+    """Fills each dark mark that is narrower than the square. Shadows and slopes stay."""
+    width = 2 * radius + 1
+    return -_window_maxima(-_window_maxima(np.pad(values, 2 * radius, "edge"), width), width)
+
+
+def _window_maxima(values: np.ndarray, width: int) -> np.ndarray:
+    covered = 1
+    while covered < width:  # doubling, so a wide window costs little more than a narrow one
+        step = min(covered, width - covered)
+        values = np.maximum(values[step:], values[:-step])
+        values = np.maximum(values[:, step:], values[:, :-step])
+        covered += step
+    return values
+
+
+def components(mask: np.ndarray) -> np.ndarray:
+    """Numbers each set of touching pixels from 1. It joins runs, as they are few."""
+    changes = np.diff(np.pad(mask, ((0, 0), (1, 1))).astype(np.int8)).ravel()
+    starts, ends = np.flatnonzero(changes == 1), np.flatnonzero(changes == -1)
+    stride = mask.shape[1] + 1
+    firsts_above = np.searchsorted(ends, starts - stride).tolist()
+    ends_above = np.searchsorted(starts, ends - stride, side="right").tolist()
+    parents = list(range(len(starts)))
+
+    def root(run: int) -> int:
+        while parents[run] != run:
+            parents[run] = parents[parents[run]]
+            run = parents[run]
+        return run
+
+    for run, (first, end) in enumerate(zip(firsts_above, ends_above)):
+        for above in range(first, end):
+            parents[root(run)] = root(above)
+    numbers = np.unique([root(run) for run in range(len(parents))], return_inverse=True)[1] + 1
+    labels = np.zeros(mask.shape, np.int32)
+    labels[mask] = np.repeat(numbers, ends - starts)
+    return labels
+
+
+def bounds(mask: np.ndarray) -> tuple[slice, slice]:
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def blurred(values: np.ndarray, radius: int) -> np.ndarray:
+    """The mean within a square around each pixel."""
+    width = 2 * radius + 1
+    padded = np.pad(values, radius, "edge")
+    rows = np.sum([padded[i : i + values.shape[0]] for i in range(width)], axis=0)
+    return np.sum([rows[:, i : i + values.shape[1]] for i in range(width)], axis=0) / width**2
+
+
+def peak(ink: np.ndarray) -> float:
+    """The strength of a stroke. It takes more pixels than a speck has to set it."""
+    count = max(1, max(ink.shape) // 5)
+    line_maxima = ink.max(axis=int(np.argmin(ink.shape)))
+    at_least = np.sort(line_maxima)[-count]  # a lower bound, which leaves few pixels to sort
+    stronger = np.sort(ink[ink > at_least])
+    return float(stronger[-count] if len(stronger) >= count else at_least)
