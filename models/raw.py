@@ -1,0 +1,36 @@
+"""The network from variables and tf.nn ops. training/step.py feeds it `x_img` and `y_num`."""
+
+from __future__ import annotations
+
+import tensorflow.compat.v1 as tf
+
+from models.network import CLASSES, Network
+
+
+def build(images: tf.Tensor, network: Network, training: bool) -> tf.Tensor:
+    x = images
+    for index, conv in enumerate(network.convolutions, 1):
+        kernel, bias = weights(f"conv{index}", conv.size, conv.size, int(x.shape[-1]), conv.filters)
+        x = tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, conv.padding.upper()), bias)
+        if conv.pool:  # before ReLU: the same result from a quarter of the work
+            x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+        x = tf.nn.relu(x)
+    x = tf.reshape(x, [-1, x.shape[1:].num_elements()])
+    x = tf.nn.relu(dense("hidden", x, network.units))
+    if training:
+        x = tf.nn.dropout(x, rate=network.dropout)
+    return dense("logits", x, CLASSES)
+
+
+def dense(name: str, x: tf.Tensor, units: int) -> tf.Tensor:
+    kernel, bias = weights(name, int(x.shape[-1]), units)
+    return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+
+
+def weights(layer: str, *shape: int) -> tuple[tf.Variable, tf.Variable]:
+    """Named and initialised as Keras does it, which makes the checkpoints interchangeable."""
+    kernel = tf.glorot_uniform_initializer()(shape)
+    return (
+        tf.Variable(kernel, name=f"{layer}/kernel", use_resource=True),
+        tf.Variable(tf.zeros(shape[-1]), name=f"{layer}/bias", use_resource=True),
+    )

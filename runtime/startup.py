@@ -1,0 +1,73 @@
+"""Imports TensorFlow quickly and quietly. Commands call this once their flags are checked."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib.util
+import logging
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Iterator
+
+# oneDNN trains several times faster, but is off by default on AMD, and crashes 2.6.5.
+_FIRST_VERSION_FOR_ONEDNN = (2, 16)
+_TINY_INPUT = 4096  # bytes
+
+
+def load_tensorflow(quiet: bool = True) -> None:
+    """Settings that TensorFlow reads only at import. The user's own always win."""
+    if "tensorflow" in sys.modules:
+        return
+    if installed_version() >= _FIRST_VERSION_FOR_ONEDNN:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # no other backend can build into a tf.Graph
+    quiet = quiet and os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+
+    # The import makes a million objects that live for ever: searching them for garbage is waste.
+    gc.disable()
+    try:
+        with _stderr_discarded() if quiet else contextlib.nullcontext():
+            import tensorflow as tf
+    finally:
+        gc.freeze()
+        gc.enable()
+    if quiet:
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", module="tensorflow|keras")
+
+
+def expect_inputs_of(size: int) -> None:
+    """Call it before the import. oneDNN's cost for each op outweighs its gain on tiny inputs."""
+    if size <= _TINY_INPUT:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+
+def installed_version() -> tuple[int, ...]:
+    """TensorFlow's major and minor version without importing it, or () if that is unknown."""
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        return ()
+    # Python 3.7 has no importlib.metadata, and the distribution goes by several names.
+    for record in Path(spec.origin).parents[1].glob("tensorflow*.dist-info"):
+        match = re.match(r"tensorflow(?:_cpu|_gpu|_aarch64)?-(\d+)\.(\d+)", record.name)
+        if match:
+            return int(match[1]), int(match[2])
+    return ()
+
+
+@contextlib.contextmanager
+def _stderr_discarded() -> Iterator[None]:
+    """Native code logs during the import, before it has read its log level."""
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
