@@ -1,0 +1,1 @@
+"""Recipes, batches, the optimiser and the loop."""
