@@ -1,0 +1,1 @@
+"""The four formats, their verification and the manifest."""

@@ -1,0 +1,1 @@
+"""Checks and rewrites that make a graph acceptable to Ascend's converters."""

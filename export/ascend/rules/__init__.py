@@ -1,0 +1,1 @@
+"""Each rule looks at a graph and yields its findings."""

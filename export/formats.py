@@ -1,0 +1,106 @@
+"""Writes the four formats from a fresh inference graph, on the CPU."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from errors import InputError, first_line
+from export import layout
+from export.ascend.graph import Graph
+from export.ascend.rewrites.pipeline import rewrite_for_ascend
+from models import load_builder
+from models.network import IMAGE_SHAPE, Network
+from runtime.building import call_builder, fresh_graph, load_values, misfits
+from runtime.session import open_session
+
+SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+
+
+class InferenceModel:
+    """Use it in `with`, which closes its session."""
+
+    def __init__(self, model: str, network: Network) -> None:
+        build = load_builder(model)
+        with fresh_graph() as graph:
+            self._images = tf.placeholder(tf.float32, [None, *IMAGE_SHAPE], layout.INPUT)
+            built = call_builder(lambda images: build(images, network, False), self._images)
+            self._prediction = tf.nn.softmax(built.logits, name=layout.OUTPUT)
+            self._weights = built.weights
+            self._saver = tf.train.Saver(built.weights, save_relative_paths=True)
+            # Random state is no weight, but a loader that meets a variable expects a value.
+            saved = {weight.name for weight in built.weights.values()}
+            others = [v for v in tf.global_variables() if v.name not in saved]
+            self._initialise_others = tf.variables_initializer(others)
+        self._session = open_session(graph, optimise=False)
+
+    def __enter__(self) -> InferenceModel:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def predict(self, images: np.ndarray) -> np.ndarray:
+        return np.asarray(self._session.run(self._prediction, {self._images: images}))
+
+    def write_checkpoint(self, folder: Path, weights: Mapping[str, np.ndarray]) -> None:
+        load_values(self._session, self._weights, weights)
+        with self._session.graph.as_default():
+            self._saver.save(self._session, str(_with_parent(folder / layout.CHECKPOINT)))
+
+    def restore(self, folder: Path) -> None:
+        prefix = str(folder / layout.CHECKPOINT)
+        try:
+            reader = tf.train.NewCheckpointReader(prefix)
+            changed = misfits(self._weights, reader.get_variable_to_shape_map())
+            if changed:
+                raise InputError(
+                    f"{prefix} does not fit the builder as it is now: {', '.join(changed)}.\n"
+                    "Undo the edit to the builder, or train again."
+                )
+            weights = {key: reader.get_tensor(key) for key in self._weights}
+        except (tf.errors.OpError, RuntimeError) as error:
+            raise InputError(f"{prefix} cannot be read: {first_line(error)}") from error
+        load_values(self._session, self._weights, weights)
+        self._session.run(self._initialise_others)
+
+    def write_graph_only(self, folder: Path) -> None:
+        structure = self._pruned().to_graph_def()
+        _with_parent(folder / layout.GRAPH_ONLY).write_text(str(structure), encoding="utf-8")
+
+    def write_saved_model(self, folder: Path) -> None:
+        with self._session.graph.as_default():
+            signature = tf.saved_model.predict_signature_def(
+                {layout.INPUT: self._images}, {layout.OUTPUT: self._prediction}
+            )
+            builder = tf.saved_model.Builder(str(folder / layout.SAVED_MODEL))
+            builder.add_meta_graph_and_variables(
+                self._session,
+                [tf.saved_model.SERVING],
+                {SIGNATURE: signature},
+                main_op=self._initialise_others,
+                saver=self._saver,
+            )
+            builder.save()
+
+    def write_frozen(self, folder: Path) -> None:
+        frozen = tf.graph_util.convert_variables_to_constants(
+            self._session, self._pruned().to_graph_def(), [layout.OUTPUT]
+        )
+        graph, _ = rewrite_for_ascend(Graph.from_graph_def(frozen, [layout.OUTPUT]))
+        graph_def = graph.to_graph_def()
+        _with_parent(folder / layout.FROZEN).write_bytes(
+            graph_def.SerializeToString(deterministic=True)
+        )
+        (folder / layout.FROZEN_TEXT).write_text(str(graph_def), encoding="utf-8")
+
+    def _pruned(self) -> Graph:
+        return Graph.from_graph_def(self._session.graph_def).pruned_to([layout.OUTPUT])
+
+
+def _with_parent(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

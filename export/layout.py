@@ -1,0 +1,24 @@
+"""Where each output lies within --output_dir."""
+
+from pathlib import Path
+
+DEFAULT_OUTPUT_DIR = Path("saved_model")
+
+CHECKPOINT = "checkpoint/saved_ckpt"
+GRAPH_ONLY = "graph/saved_graph.pbtxt"
+SAVED_MODEL = "trainsaver"
+FROZEN = "whole_graph/saved_model.pb"
+FROZEN_TEXT = "whole_graph/saved_model.pbtxt"
+LOGS = "logs"
+MISTAKES = "mistakes.png"
+
+_WEIGHT_SUFFIXES = (".index", ".data-00000-of-00001")
+CHECKPOINT_WEIGHTS = tuple(CHECKPOINT + suffix for suffix in _WEIGHT_SUFFIXES)
+# Known before a run starts, so that a clash with someone's own files is found at once.
+FIXED_NAMES = (
+    *("checkpoint/checkpoint", f"{CHECKPOINT}.meta", *CHECKPOINT_WEIGHTS),
+    *(f"{SAVED_MODEL}/variables/variables{suffix}" for suffix in _WEIGHT_SUFFIXES),
+    *(f"{SAVED_MODEL}/saved_model.pb", GRAPH_ONLY, FROZEN, FROZEN_TEXT, MISTAKES),
+)
+
+INPUT, OUTPUT = "x_img", "prediction"
