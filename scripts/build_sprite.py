@@ -1,0 +1,31 @@
+"""Builds a sprite pair from IDX files: python -m scripts.build_sprite IDX_FOLDER OUTPUT_FOLDER"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from data.dataset import load_dataset
+from data.sprite import write_sprite
+from scripts.command import new_parser, run
+
+
+def main(argv: list[str]) -> int:
+    parser = new_parser("build_sprite", __doc__)
+    parser.prog = "python -m scripts.build_sprite"
+    parser.add_argument("source", type=Path, help="anything that --data takes")
+    parser.add_argument("output_dir", type=Path)
+    flags = parser.parse_args(argv)
+
+    dataset = load_dataset(flags.source)
+    splits = (dataset.validation, dataset.train, dataset.test)  # the order in which they came
+    images = np.concatenate([split.images for split in splits])
+    write_sprite(flags.output_dir, images, np.concatenate([split.labels for split in splits]))
+    print(f"Wrote {len(images):,} rows to {flags.output_dir}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run(lambda: main(sys.argv[1:])))

@@ -1,0 +1,54 @@
+"""Flags that several verbs share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from runtime.device import DEVICES, PRECISION_MODES
+from scripts.command import report
+
+
+def local_path(text: str) -> Path:
+    if re.match(r"\w+://", text):
+        raise argparse.ArgumentTypeError(
+            f"{text} is not a local path. On ModelArts, set it as the job's input or output, so "
+            "that the platform passes a local folder, or copy it with moxing.file.copy_parallel."
+        )
+    return Path(text).expanduser()
+
+
+def parse_with_platform_flags(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> argparse.Namespace:
+    """ModelArts, known by its --train_url, adds flags of its own to a job's."""
+    if not any(word.partition("=")[0] == "--train_url" for word in argv):
+        return parser.parse_args(argv)
+    flags, unknown = parser.parse_known_args(argv)
+    if unknown:
+        report(f"Ignoring flags that are not ours: {' '.join(unknown)}")
+    return flags
+
+
+def add_data_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        "--data_url",
+        type=local_path,
+        help="a folder with a sprite pair or IDX files, or an .npz (default: MNIST)",
+    )
+
+
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", choices=DEVICES, default="auto", help="auto takes the NPU if it has an adapter"
+    )
+    parser.add_argument(
+        "--precision_mode",
+        metavar="MODE",
+        help=f"on an NPU: {', '.join(PRECISION_MODES)} (default: the chip's own)",
+    )
+    parser.add_argument(
+        "--allow_unproven_npu", action="store_true", help="carry on if the offload is not proved"
+    )

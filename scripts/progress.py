@@ -1,0 +1,68 @@
+"""What `train` and `export` print."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Callable, Iterator
+
+from export import layout
+from export.folder import OutputFolder
+from scripts.command import report
+from scripts.graph_report import findings_text
+
+if TYPE_CHECKING:
+    from export.exporting import Exported
+    from training.run import Epoch, Run, Snapshot
+
+_FLOAT16_ALLOWANCE = 0.0005
+
+
+@contextlib.contextmanager
+def showing_progress(
+    run: Run, rows: int, snapshot: Snapshot
+) -> Iterator[Callable[[Epoch | None], None]]:
+    """A line for each epoch and, on a terminal, a bar."""
+    from tqdm import tqdm
+
+    steps, steps_per_epoch = run.recipe.steps(rows), run.recipe.steps_per_epoch(rows)
+    resumed = f", resuming after step {snapshot.step:,}" if snapshot.step else ""
+    report(f"Training {run.model}, recipe {run.recipe.name}: {steps:,} steps{resumed}")
+    report("  epoch    loss  validation  seconds")
+    with tqdm(total=steps, initial=snapshot.step, unit="step", leave=False, disable=None) as bar:
+
+        def on_step(epoch: Epoch | None) -> None:
+            bar.update()
+            if epoch:
+                columns = f"{epoch.step / steps_per_epoch:7.2f} {epoch.loss:7.4f}"
+                bar.write(
+                    f"{columns} {epoch.validation_accuracy:11.2%} {epoch.seconds:8.1f}", sys.stderr
+                )
+
+        yield on_step
+
+
+def print_export(exported: Exported, folder: OutputFolder) -> None:
+    manifest = exported.manifest
+    accuracy, in_float16 = (
+        manifest["test_accuracy"],
+        manifest["float16_simulation"]["test_accuracy"],
+    )
+    print(f"Trained on: {manifest['device']}, in {manifest['train_seconds']:.1f} s")
+    print(
+        f"Test accuracy: {accuracy:.2%} of {manifest['test_images']:,} images "
+        f"({in_float16:.2%} in simulated float16)"
+    )
+    for label, name in (
+        ("Checkpoint", layout.CHECKPOINT),
+        ("Graph only", layout.GRAPH_ONLY),
+        ("SavedModel", layout.SAVED_MODEL),
+        ("Frozen, for atc", layout.FROZEN),
+    ):
+        print(f"{label + ':':16} {folder.path / name}")
+    if round(abs(accuracy - in_float16), 6) > _FLOAT16_ALLOWANCE:
+        report("warning: float16 moves the accuracy by over 0.05 points. Compare on the board.")
+    if exported.findings:
+        report(findings_text(exported.findings, "atc"))
+    for path in folder.set_aside:
+        report(f"One of our files had been changed, so it is kept as {path}")
