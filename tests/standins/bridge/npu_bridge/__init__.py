@@ -1,0 +1,3 @@
+from adapter import load_native_library
+
+load_native_library()

@@ -1,0 +1,3 @@
+from adapter import wrap_sessions
+
+wrap_sessions()
