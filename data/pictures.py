@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterable
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
 
 from errors import InputError
 
@@ -72,12 +72,14 @@ def _grey(picture: Image.Image) -> np.ndarray:
         return values / next((top for top in (1, 255) if values.max() <= top), 65535)
     if "A" not in picture.getbands() and "transparency" not in picture.info:
         return _reduced(picture.convert("L")) / 255
-    grey, alpha = picture.convert("RGBA").convert("LA").split()
+    if picture.mode not in ("RGBA", "LA"):  # converting to its own mode would copy a whole photo
+        picture = picture.convert("RGBA")
+    grey, alpha = picture.convert("L"), picture.getchannel("A")
     lowest, highest = np.array(alpha.getextrema())
     if lowest == highest:
         return _reduced(grey) / 255 * (highest > 0)
     opacity = _reduced(alpha) / 255
-    over_black = _reduced(Image.composite(grey, Image.new("L", grey.size), alpha)) / 255
+    over_black = _reduced(ImageChops.multiply(grey, alpha)) / 255
 
     # What is opaque is either the ink itself, or a sheet of paper with ink on it.
     solid = opacity > 0.9 * opacity.max()

@@ -44,6 +44,13 @@ def in_alpha(shade):
     return lambda grey: Image.merge("LA", [Image.new("L", grey.size, shade), ImageOps.invert(grey)])
 
 
+def in_palette(grey):
+    """Black ink, where index 1 is black too but transparent."""
+    picture = grey.point(lambda shade: shade > 127)
+    picture.putpalette([0] * 6)
+    return picture
+
+
 def sideways(orientation, degrees):
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -74,6 +81,8 @@ def test_a_small_digit_in_the_corner_of_a_wide_canvas(predict, digits, tmp_path)
         ("png", ImageOps.invert, {}),
         ("png", in_alpha(0), {}),
         ("png", in_alpha(255), {}),
+        ("png", lambda grey: in_alpha(255)(grey).convert("RGBA"), {}),
+        ("png", in_palette, {"transparency": 1}),
         ("png", lambda grey: grey.convert("RGBA"), {}),
         ("png", lambda grey: ImageOps.colorize(grey, "navy", "wheat"), {}),
         ("png", lambda grey: Image.fromarray(np.asarray(grey, np.uint16) * 257), {}),
