@@ -32,13 +32,17 @@ def write_npz(path: Path) -> None:
 def rounds(
     contestants: Contestants, count: int, first_seed: int, only_quick: bool
 ) -> Iterator[Result]:
-    """The two slowest run in every other round. No two runs of a recipe share a seed."""
+    """The two slowest run in every other round. No two runs of a recipe share a seed.
+
+    The builders take turns to go first, so that none always follows a peer.
+    """
     builders = list(BUILDERS)
     for index in range(count):
         seed = first_seed + index * len(builders)
         for recipe, epochs in [("quick", 1)] if only_quick else [("quick", 1), ("default", 4)]:
-            for offset, builder in enumerate(builders):
-                yield contestants.ours(recipe, builder, seed + offset)
+            for turn in range(len(builders)):
+                builder = builders[(index + turn) % len(builders)]
+                yield contestants.ours(recipe, builder, seed + turn)
             yield contestants.pytorch(epochs, seed)
         if index % 2 == 0 and not only_quick:
             yield contestants.ours("best", builders[index // 2 % len(builders)], seed)
