@@ -59,10 +59,11 @@ bench: setup $(VENV)-bench/installed ## Time us beside the peers, which installs
 clean: ## Remove the models that we wrote, and nothing else [OUTPUT_DIR=]
 	@"$$PYTHON" -m scripts.clean "$$OUTPUT_DIR" output
 
+# An old Python's own pip cannot pick versions that fit it, even of pip. 24.0 is the last for 3.7.
 $(VENV)/run.installed: requirements/run.txt
 	@echo "Installing TensorFlow into $(VENV). This happens once." >&2
 	@test -x $(VENV_PYTHON) || "$$PYTHON" -m venv $(VENV)
-	@$(INSTALL) 'pip>=22'
+	@$(INSTALL) 'pip==24.0; python_version < "3.10"'
 	@$(INSTALL) -r $<
 	@touch $@
 
