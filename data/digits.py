@@ -31,8 +31,7 @@ def to_mnist(grey: np.ndarray) -> np.ndarray | None:
     if digit.shape[1] > _FLATTEST_DIGIT * digit.shape[0]:
         return None
     digit = _thickened(digit)
-    scale = _BOX / max(digit.shape)
-    small = resized(digit, tuple(max(1, round(size * scale)) for size in digit.shape))
+    small = resized(digit, _BOX / max(digit.shape))
     return _centred(np.clip(1.15 * small / small.max(), 0, 1))
 
 
@@ -47,15 +46,14 @@ def _is_prepared(ink: np.ndarray) -> bool:
 def _main_mark(ink: np.ndarray) -> np.ndarray | None:
     """The heaviest mark and the strokes near it, cropped. Specks and page edges are left out."""
     labels = components(ink > _FAINTEST_INK)
-    masses = np.bincount(labels.ravel(), np.square(ink).ravel())
-    masses[0] = 0
+    weights = np.bincount(labels.ravel(), np.square(ink).ravel())
+    weights[0] = 0
     at_edge = np.unique(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]]))
-    weights = masses.copy()
     weights[at_edge] /= 4
     if not weights.any():
         return None
     main = weights.argmax()
-    chosen = np.arange(len(masses)) == main
+    chosen = np.arange(len(weights)) == main
     is_stroke = weights > 0.02 * weights[main]
     if main not in at_edge:
         is_stroke[at_edge] = False
@@ -75,7 +73,7 @@ def _main_mark(ink: np.ndarray) -> np.ndarray | None:
 def _thickened(digit: np.ndarray) -> np.ndarray:
     """A hairline would fade to nothing in 20 pixels."""
     if max(digit.shape) < 4 * _BOX:  # room to thicken by a fraction of a pixel
-        digit = resized(digit, tuple(4 * size for size in digit.shape))
+        digit = resized(digit, 4)
     outline = np.hypot(*np.gradient(np.pad(digit, 1))).sum()
     stroke = float(2 * digit.sum() / outline)
     share = _STROKE / _BOX

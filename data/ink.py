@@ -22,10 +22,11 @@ _GRAIN_MARGIN = 6  # how far, in the grain's own spread, ink must stand out
 def find_ink(grey: np.ndarray) -> np.ndarray | None:
     """0 for paper and about 1 for ink, or None for a blank page."""
     scale = min(1, _SURVEY_SIDE / max(grey.shape))
-    survey = resized(grey, tuple(max(1, round(size * scale)) for size in grey.shape))
+    survey = resized(grey, scale)
     widest = max(2, round(_WIDEST_STROKE * max(survey.shape) / 2))
     radii = np.unique([max(1, widest >> halvings) for halvings in range(5)])
-    dark, light = _edges_found(survey, radii), _edges_found(-survey, radii)
+    detail = _sharp_detail(survey)
+    dark, light = _edges_found(survey, detail, radii), _edges_found(-survey, detail, radii)
     # Paper between two strokes looks like a mark too, but a wider one.
     if (light / radii).sum() > (dark / radii).sum():
         grey, dark = 1 - grey, light
@@ -45,13 +46,17 @@ def find_ink(grey: np.ndarray) -> np.ndarray | None:
     return ink / strength if strength > max(_LEAST_CONTRAST, _GRAIN_MARGIN * grain) else None
 
 
-def _edges_found(grey: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """For each radius, how much sharp detail belongs to dark marks that are narrower than it."""
+def _sharp_detail(grey: np.ndarray) -> np.ndarray:
+    """The same for either polarity, and 0 where it is no more than grain."""
     detail = np.abs(grey - blurred(grey, 2))
     grain = 12 * np.percentile(detail, 25) if min(grey.shape) > 64 else 0
-    is_sharp = detail > max(_FAINTEST_EDGE, min(grain, detail.max() / 2))
+    return np.where(detail > max(_FAINTEST_EDGE, min(grain, detail.max() / 2)), detail, 0)
+
+
+def _edges_found(grey: np.ndarray, detail: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """For each radius, how much sharp detail belongs to dark marks that are narrower than it."""
     marks = (closed(grey, radius) - grey for radius in radii)
-    found = np.array([np.minimum(np.abs(m - blurred(m, 2)), detail) * is_sharp for m in marks])
+    found = np.array([np.minimum(np.abs(m - blurred(m, 2)), detail) for m in marks])
     return np.asarray(np.where(found > peak(found[-1]) / 4, found, 0).sum(axis=(1, 2)))
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from PIL import Image
 
 
-def resized(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resized(values: np.ndarray, scale: float) -> np.ndarray:
+    height, width = (max(1, round(size * scale)) for size in values.shape)
     picture = Image.fromarray(np.asarray(values, np.float32))
-    return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+    return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def dilated(values: np.ndarray, radius: int) -> np.ndarray:
