@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 from export.ascend.findings import Finding, error
 from export.ascend.graph import Graph, header_of
 from export.ascend.imported import Imported
-from export.ascend.inputs import input_shapes, with_batch, with_input_shapes
+from export.ascend.inputs import input_shapes, with_batch, with_input_shapes, with_open_batches_at
 from export.ascend.nodes import Shape, dtype_of, is_channels_first
 from export.ascend.outputs import find_outputs
 from export.ascend.rules import float16, inference, parser
@@ -75,7 +75,7 @@ def check_graph(
     ]
 
     declared = {n: () if n in steering else shape for n, shape in input_shapes(graph).items()}
-    as_converted = with_input_shapes(graph, {n: with_batch(s, 1) for n, s in declared.items() if s})
+    as_converted = with_open_batches_at(graph, 1)
     imported = Imported(as_converted)
     if not miscounted:  # these rules take each op's inputs for granted
         findings += [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 from errors import CommandError
 from export.ascend.graph import Graph
@@ -18,14 +19,18 @@ from export.ascend.nodes import (
 )
 from runtime.internals import op_definition
 
-_CARRIERS = (*SWITCHES, "Enter", "PlaceholderWithDefault")
-_NOT_ARITHMETIC = ("Placeholder", "Merge", "Exit", "NextIteration", "LoopCond", "ReadFile")
+_NOT_ARITHMETIC = (
+    *("Placeholder", "PlaceholderWithDefault", "ReadFile"),
+    *(*SWITCHES, "Merge", "Enter", "Exit", "NextIteration", "LoopCond"),
+)
 
 
-def is_pure(op: str) -> bool:
+def is_pure(node: tf.NodeDef) -> bool:
     """Whether the same inputs always give the same outputs, with no other effect."""
-    definition = op_definition(op)
-    if definition is None or definition.is_stateful or op in _NOT_ARITHMETIC + _CARRIERS:
+    if is_random(node):
+        return False
+    definition = op_definition(node.op)
+    if definition is None or definition.is_stateful or node.op in _NOT_ARITHMETIC:
         return False
     takes_function = any(attr.type.endswith(("func", "func)")) for attr in definition.attr)
     return not takes_function and not any(arg.is_ref for arg in definition.input_arg)
@@ -43,7 +48,7 @@ def scalar_value(graph: Graph, tensor: str) -> float | None:
             continue
         if node.op in carriers:
             node = as_identity(node, node.input[0])
-        elif not is_pure(node.op) or is_random(node):
+        elif not is_pure(node):
             return None
         inputs = [node_name(e) if graph[e].op in SWITCHES else e for e in data_inputs(node)]
         nodes[node.name] = with_inputs(node, inputs)

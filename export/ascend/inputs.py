@@ -81,6 +81,11 @@ def with_batch(shape: Shape, batch: int) -> Shape:
     return (batch, *shape[1:]) if shape and shape[0] is None else shape
 
 
+def with_open_batches_at(graph: Graph, batch: int) -> Graph:
+    shapes = input_shapes(graph).items()
+    return with_input_shapes(graph, {name: with_batch(s, batch) for name, s in shapes if s})
+
+
 def sample_inputs(graph: Graph, batch: int, side: int = 64) -> dict[str, np.ndarray]:
     """Floats from 0 to 1. `batch` and `side` stand in for unknown sizes."""
     random = np.random.RandomState(batch)

@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 from export.ascend.constants import is_pure
 from export.ascend.graph import Graph
 from export.ascend.imported import Imported
-from export.ascend.nodes import control_inputs, is_numeric, is_random, new_const, node_name
+from export.ascend.nodes import control_inputs, is_numeric, new_const, node_name
 
 _MOST_GROWTH = 2**22  # elements. A Fill or a Tile past this is better left to the chip
 
@@ -21,12 +21,7 @@ def fold_constants(graph: Graph) -> Graph:
     fixed: dict[str, tf.NodeDef] = {}
     for node in graph:
         has_fixed_inputs = all(node_name(edge) in fixed for edge in node.input)
-        if (
-            has_fixed_inputs
-            and not control_inputs(node)
-            and is_pure(node.op)
-            and not is_random(node)
-        ):
+        if has_fixed_inputs and not control_inputs(node) and is_pure(node):
             fixed[node.name] = node
     if all(node.op == "Const" for node in fixed.values()):
         return graph

@@ -7,7 +7,7 @@ import tensorflow.compat.v1 as tf
 
 from export.ascend.graph import Graph
 from export.ascend.imported import Imported
-from export.ascend.inputs import input_shapes, with_batch, with_input_shapes
+from export.ascend.inputs import with_open_batches_at
 from export.ascend.nodes import Shape, attribute, new_const, with_inputs
 from export.ascend.rewrites.plumbing import nesting_depths
 
@@ -23,7 +23,7 @@ def fold_shapes(graph: Graph) -> Graph:
     """
     if not graph.of_type("Shape", "Size", "Rank"):
         return graph
-    trials = [Imported(_with_batch(graph, batch)) for batch in _TRIAL_BATCHES]
+    trials = [Imported(with_open_batches_at(graph, batch)) for batch in _TRIAL_BATCHES]
 
     def shape_of(tensor: str) -> Shape | None:
         small, large = (trial.shape(tensor) for trial in trials)
@@ -41,13 +41,6 @@ def fold_shapes(graph: Graph) -> Graph:
         elif node.op in ("Shape", "Size", "Rank"):
             nodes += _fixed_sizes(graph, node, shape_of(node.input[0]))
     return graph.edited(nodes)
-
-
-def _with_batch(graph: Graph, batch: int) -> Graph:
-    shapes = {
-        name: with_batch(shape, batch) for name, shape in input_shapes(graph).items() if shape
-    }
-    return with_input_shapes(graph, shapes)
 
 
 def _index_type(node: tf.NodeDef, name: str) -> type:
