@@ -15,7 +15,7 @@ from typing import Iterable, Iterator
 
 from errors import CommandError, InputError
 from export.layout import FIXED_NAMES, LOGS
-from export.manifest import MANIFEST, is_unchanged, read_manifest
+from export.manifest import MANIFEST, files_in, is_unchanged, read_manifest
 
 _WORK = ".ascend-mnist"
 
@@ -43,7 +43,7 @@ class OutputFolder:
 
     def publish(self) -> None:
         """`staging` must hold its manifest."""
-        names = _files_in(self.staging)
+        names = files_in(self.staging)
         self._refuse_clashes(name for name in names if name != MANIFEST)
         for name in names:
             with (self.staging / name).open("rb") as file:
@@ -105,7 +105,7 @@ class OutputFolder:
         new = read_manifest(self._ready)
         if new:
             old = self._our_files()
-            for name in _files_in(self._ready):
+            for name in files_in(self._ready):
                 if name != MANIFEST:
                     self._move_into_place(name, old.get(name))
             self._remove({name: old[name] for name in old if name not in new["files"]})
@@ -136,7 +136,3 @@ def settle_folder_of(graph: Path) -> None:
     """Call it before reading a model that may be one of ours."""
     for folder in (graph, *list(graph.absolute().parents)[:2]):
         OutputFolder(folder).settle()
-
-
-def _files_in(folder: Path) -> list[str]:
-    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())

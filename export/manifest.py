@@ -34,10 +34,14 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 def write_manifest(folder: Path, facts: Manifest, kept_files: dict[str, str]) -> None:
     """Lists every file in the folder, and `kept_files`, which stay from the run before."""
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    files = {**kept_files, **{path.relative_to(folder).as_posix(): sha256(path) for path in paths}}
+    files = {**kept_files, **{name: sha256(folder / name) for name in files_in(folder)}}
     manifest = {"format_version": FORMAT_VERSION, **facts, "files": dict(sorted(files.items()))}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def files_in(folder: Path) -> list[str]:
+    """By the names that a manifest gives them."""
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
 def sha256(path: Path) -> str:
