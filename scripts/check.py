@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from errors import CommandError
-from export.ascend.file_kinds import is_keras_file
+from export.ascend.file_kinds import require_model_file
 from export.folder import settle_folder_of
 from runtime.startup import load_tensorflow
 from scripts.command import new_parser, report
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     flags = parser.parse_args(argv)
     settle_folder_of(flags.graph)
     if not flags.graph.is_dir():
-        is_keras_file(flags.graph)
+        require_model_file(flags.graph)
 
     load_tensorflow()
     from export.ascend.check import check_graph

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from errors import CommandError, InputError
-from export.ascend.file_kinds import is_keras_file
+from export.ascend.file_kinds import require_model_file
 from export.folder import settle_folder_of
 from runtime.startup import load_tensorflow
 from scripts.command import new_parser, report
@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
         raise InputError(f"--output names a file, and {flags.output} is a folder.")
     settle_folder_of(flags.model)
     if flags.model.is_file():
-        is_keras_file(flags.model)
+        require_model_file(flags.model)
 
     try:
         fixed = _fix(flags)

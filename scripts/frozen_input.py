@@ -13,7 +13,7 @@ import numpy as np
 from data.dataset import to_float
 from errors import COMMAND, InputError, first_line
 from export import layout
-from export.ascend.file_kinds import is_keras_file
+from export.ascend.file_kinds import require_model_file
 from export.folder import settle_folder_of
 from runtime.device import CPU, Device
 
@@ -45,7 +45,7 @@ def require_graph(path: Path) -> None:
     if path == _OUR_GRAPH and not path.exists():
         raise InputError(f"{path} does not exist. Run {COMMAND} train, or pass --graph.")
     if not path.is_dir():
-        is_keras_file(path)
+        require_model_file(path)
 
 
 @contextlib.contextmanager

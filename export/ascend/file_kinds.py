@@ -18,7 +18,11 @@ _NOT_OURS = {
 
 
 def is_keras_file(path: Path) -> bool:
-    """Also refuses a file that is plainly no TensorFlow model, or too large to be one."""
+    return require_model_file(path).startswith(_KERAS)
+
+
+def require_model_file(path: Path) -> bytes:
+    """Refuses what is plainly no TensorFlow model, or too large. Returns the first bytes."""
     if not path.is_file():
         raise InputError(f"{path} is a folder." if path.is_dir() else f"{path} does not exist.")
     size = path.stat().st_size
@@ -36,4 +40,4 @@ def is_keras_file(path: Path) -> bool:
     # Both ONNX and a SavedModel open with a version number. A SavedModel's is 1, ONNX's is higher.
     if b"\x08\x02" <= start[:2] <= b"\x08\x20":
         raise InputError(f"{path} is an ONNX model, which atc takes directly, with --framework=5.")
-    return start.startswith(_KERAS)
+    return start
