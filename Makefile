@@ -71,7 +71,7 @@ bench-train: setup $(VENV)-bench/installed ## Only training, beside PyTorch and 
 	@set -f; $(VENV)-bench/bin/python -m benchmarks.run --tensorflow_python=$(VENV_PYTHON) $$ARGS
 
 clean: ## Remove the models that we wrote, and nothing else [OUTPUT_DIR=]
-	@"$$PYTHON" -m scripts.clean "$$OUTPUT_DIR" output
+	@"$$PYTHON" -m ascend_mnist.commands.clean "$$OUTPUT_DIR" output
 
 # An old Python's own pip cannot pick versions that fit it, even of pip. 24.0 is the last for 3.7.
 $(VENV)/run.installed: requirements/run.txt

@@ -18,18 +18,23 @@ from ascend_mnist.commands.command import (
     report,
     run,
 )
-from ascend_mnist.commands.flags import add_device_flags, local_path
-from ascend_mnist.files.folder import OutputFolder
+from ascend_mnist.commands.flags import (
+    add_data_flag,
+    add_device_flags,
+    add_image_size_flag,
+    local_path,
+    parse_with_platform_flags,
+)
+from ascend_mnist.files import layout
+from ascend_mnist.files.model_folder import OutputFolder
 from ascend_mnist.npu.device import choose_device
-from export import layout
 from models import BUILDERS
-from scripts.flags import add_data_flag, add_image_size_flag, parse_with_platform_flags
-from scripts.progress import print_data, print_export, showing_progress
+from training.progress import print_data, print_export, showing_progress
 from training.recipes import OPTIMIZERS, RECIPES, Recipe, change_recipe, fit_recipe
 from training.run import Run
 
 if TYPE_CHECKING:
-    from data.dataset import Dataset
+    from ascend_mnist.pictures.dataset import Dataset
     from training.snapshot import Snapshot
 
 
@@ -40,8 +45,8 @@ def main(argv: list[str]) -> int:
     )
 
     # Imported late, and TensorFlow last, so that a mistake is answered before the wait for it.
-    from data.dataset import load_dataset
-    from export.recorded_data import describe_data
+    from ascend_mnist.pictures.dataset import load_dataset
+    from ascend_mnist.pictures.recorded_data import describe_data
     from training.snapshot import Snapshot
 
     folder = OutputFolder(flags.output_dir)

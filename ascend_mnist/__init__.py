@@ -15,16 +15,17 @@ from typing import TYPE_CHECKING, Any
 
 from ascend_mnist.errors import CommandError, InputError
 
+__version__ = "3.0.0"
 __all__ = ["CommandError", "InputError", "check", "fix", "session_config", "use_npu"]
 
 if TYPE_CHECKING:
-    from ascend_mnist.checking import check
-    from ascend_mnist.fixing.api import fix
+    from ascend_mnist.checker import check
+    from ascend_mnist.fixer.api import fix
     from ascend_mnist.npu.api import session_config, use_npu
 else:
     _HOMES = {
-        "check": "ascend_mnist.checking",
-        "fix": "ascend_mnist.fixing.api",
+        "check": "ascend_mnist.checker",
+        "fix": "ascend_mnist.fixer.api",
         "session_config": "ascend_mnist.npu.api",
         "use_npu": "ascend_mnist.npu.api",
     }

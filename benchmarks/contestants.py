@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ascend_mnist.files.layout import FROZEN
 from ascend_mnist.files.manifest import MANIFEST
-from export.layout import FROZEN
 
 PYTORCH = {1: "PyTorch peer, 1 epoch", 4: "PyTorch peer, 4 epochs"}
 KERAS = "Keras example"

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from data.dataset import load_dataset, to_float
+from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 _MATMUL_SIDE = 2048
 
@@ -35,7 +35,7 @@ def time_keras(images: np.ndarray) -> dict[str, float]:
 
 def time_ours(images: np.ndarray, graph: Path) -> dict[str, float]:
     from ascend_mnist.board.model import load_model
-    from ascend_mnist.runtime.frozen import BULK_BATCH_SIZE, in_fixed_batches
+    from ascend_mnist.graph.runner import BULK_BATCH_SIZE, in_fixed_batches
 
     with load_model(graph).opened() as run:
         single = seconds(lambda: run(images[:1]), repeats=50)

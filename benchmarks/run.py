@@ -12,9 +12,9 @@ from typing import Iterator
 import numpy as np
 
 from ascend_mnist.commands.command import positive_int
+from ascend_mnist.pictures.dataset import load_dataset
 from benchmarks import report
 from benchmarks.contestants import INSTRUCTION_SETS, Contestants, Result
-from data.dataset import load_dataset
 from models import BUILDERS
 from training.recipes import RECIPES
 

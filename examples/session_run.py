@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the checkout, fo
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from data.dataset import load_dataset, to_float
+from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 ascend_mnist.use_npu()  # the one line
 tf.disable_v2_behavior()

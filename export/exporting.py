@@ -13,16 +13,17 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist import check
 from ascend_mnist.board.model import load_model
-from ascend_mnist.files.folder import OutputFolder
-from ascend_mnist.files.manifest import Manifest, is_unchanged
+from ascend_mnist.files import layout
+from ascend_mnist.files.manifest import SCORES, Manifest, interface
+from ascend_mnist.files.model_folder import OutputFolder
+from ascend_mnist.files.records import is_unchanged
+from ascend_mnist.findings import Finding
+from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.half_precision import rounded_to_float16
-from ascend_mnist.rules.findings import Finding
-from data.dataset import Dataset, to_float
-from export import layout, verification
+from ascend_mnist.pictures.dataset import Dataset, to_float
+from ascend_mnist.pictures.sheets import write_mistakes
+from export import verification
 from export.formats import InferenceModel, plain_folder, read_checkpoint
-from export.manifest import SCORES, interface
-from export.sheets import write_mistakes
 from export.verification import probabilities, read_frozen, require_equal
 from models.network import Network
 

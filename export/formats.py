@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError, first_line
+from ascend_mnist.files import layout
 from ascend_mnist.graph.graph import Graph
+from ascend_mnist.npu.session import open_session
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
-from ascend_mnist.runtime.session import open_session
-from export import layout
 from export.portable import make_portable
 from models import load_builder
 from models.building import call_builder, fresh_graph, load_values, shape_mismatches

@@ -8,8 +8,8 @@ from typing import Iterable
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ascend_mnist.graph.op_tables import without_new_defaults
-from export import layout
+from ascend_mnist.files import layout
+from ascend_mnist.graph.tensorflow_1 import without_new_defaults
 
 _VARIABLES = ("variables", "trainable_variables", "local_variables")
 

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError
+from ascend_mnist.files import layout
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.runtime.frozen import BULK_BATCH_SIZE, FrozenGraph, in_fixed_batches
-from ascend_mnist.runtime.session import open_session
-from data.dataset import to_float
-from export import layout
+from ascend_mnist.graph.runner import BULK_BATCH_SIZE, FrozenGraph, in_fixed_batches
+from ascend_mnist.npu.session import open_session
+from ascend_mnist.pictures.dataset import to_float
 from export.formats import SIGNATURE
 from models.network import Network
 from training.recipes import most_images_per_batch

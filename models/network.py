@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from data import mnist
+from ascend_mnist.pictures import mnist
 
 # The recipes are written for MNIST, and `Network.fitted_to` adapts one to other data.
 IMAGE_SHAPE = mnist.SHAPE

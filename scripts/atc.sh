@@ -117,7 +117,7 @@ require_chip() {
 # `make atc` and `ascend-mnist atc` lend us the project's Python, and then errors in a graph stop
 # us. Called directly in a checkout, we use it only to work out the flags. We also work without it.
 scripts=$(dirname "${BASH_SOURCE[0]-}") python=${ASCEND_MNIST_PYTHON-}
-if [[ -z $python && -f $scripts/atc.py && -f $scripts/../.venv/run.installed ]]; then
+if [[ -z $python && -f $scripts/../cli.py && -f $scripts/../.venv/run.installed ]]; then
   python=$scripts/../.venv/bin/python
 fi
 project() { "$python" "$scripts/../cli.py" "$@"; }

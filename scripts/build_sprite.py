@@ -9,9 +9,9 @@ import numpy as np
 
 from ascend_mnist.commands.command import new_parser, run
 from ascend_mnist.errors import InputError
-from data import mnist
-from data.dataset import load_dataset
-from data.sprite import write_sprite
+from ascend_mnist.pictures import mnist
+from ascend_mnist.pictures.dataset import load_dataset
+from ascend_mnist.pictures.readers.sprite import write_sprite
 
 
 def main(argv: list[str]) -> int:

@@ -3,9 +3,9 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ascend_mnist.pictures.dataset import load_dataset
+from ascend_mnist.pictures.readers.sprite import write_sprite
 from ascend_mnist.runtime.startup import load_tensorflow
-from data.dataset import load_dataset
-from data.sprite import write_sprite
 from tests.helpers import ROOT, call, cli, run
 
 load_tensorflow()

@@ -9,7 +9,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from data.dataset import to_float
+from ascend_mnist.pictures.dataset import to_float
 from tests.helpers import ROOT, cli, doc_blocks, doc_commands, run
 from tests.standins.card import HAS_ADAPTER, Card
 

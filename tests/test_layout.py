@@ -7,20 +7,20 @@ import pytest
 
 from tests.helpers import ROOT
 
-REFERENCE = "train|cli|data|export|handwriting|models|scripts|training|benchmarks|examples|tests"
+REFERENCE = "train|cli|data|export|models|scripts|training|benchmarks|examples|tests"
 TOOLKIT = r"ascend_mnist\."
 # The modules that match on the left import none that match on the right, even through others.
 FORBIDDEN = {
     "ascend_mnist": REFERENCE,
     TOOLKIT + "(?!commands)": TOOLKIT + "commands",
-    TOOLKIT + "rules": TOOLKIT + "(rewrites|fixing)",
-    TOOLKIT + "rewrites": TOOLKIT + "(rules|checking|fixing)",
-    TOOLKIT + "graph": TOOLKIT + "(rules|rewrites|loading|fixing|checking|board)",
-    TOOLKIT + r"fixing\.comparison": TOOLKIT + r"(rewrites|graph\.branches)",
-    TOOLKIT + r"(files|chips|npu\.migration)": "tensorflow",
+    TOOLKIT + "checker": TOOLKIT + "(rewrites|fixer)",
+    TOOLKIT + "rewrites": TOOLKIT + "(checker|fixer)",
+    TOOLKIT + "graph": TOOLKIT + "(checker|rewrites|loaders|fixer|board)",
+    TOOLKIT + r"fixer\.comparison": TOOLKIT + r"(rewrites|graph\.branches)",
+    TOOLKIT + r"(files|chips|migrate|pictures)": "tensorflow",
     "data": "tensorflow|models|training|export|scripts",
     "models": "training|export|scripts",
-    "training|export|handwriting": r"scripts|ascend_mnist\.commands",
+    "training|export": "scripts",
 }
 
 
@@ -36,7 +36,7 @@ def imports_of(path):
 
 @pytest.fixture(scope="module")
 def imports():
-    folders = ("ascend_mnist", "data", "export", "handwriting", "models", "scripts", "training")
+    folders = ("ascend_mnist", "data", "export", "models", "scripts", "training")
     return {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).replace(".__init__", ""): set(
             imports_of(path)
@@ -65,5 +65,5 @@ def test_imports_go_one_way(imports, importers):
 
 def test_an_indirect_import_is_seen(imports):
     broken = {**imports, "ascend_mnist.graph.nodes": {"ascend_mnist.rewrites.pipeline"}}
-    found = chains(broken, TOOLKIT + "rules", TOOLKIT + "rewrites")
+    found = chains(broken, TOOLKIT + "checker", TOOLKIT + "rewrites")
     assert "ascend_mnist.graph.nodes > ascend_mnist.rewrites.pipeline" in found[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from data.dataset import Split, to_float
+from ascend_mnist.pictures.dataset import Split, to_float
 from training.distortion import distort
 from training.recipes import Recipe
 

@@ -11,8 +11,8 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.npu.proof import run_and_prove
-from ascend_mnist.runtime.session import open_session
-from data.dataset import Dataset
+from ascend_mnist.npu.session import open_session
+from ascend_mnist.pictures.dataset import Dataset
 from models import load_builder
 from models.building import fresh_graph, load_values, shape_mismatches
 from training.batches import Batches

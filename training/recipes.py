@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from models.network import Convolution, Network
 
 if TYPE_CHECKING:
-    from data.dataset import Dataset
+    from ascend_mnist.pictures.dataset import Dataset
 
 OPTIMIZERS = ("muon", "adam")
 ADAM_RATE = 0.005  # for --optimizer adam, whose rates are on another scale than Muon's

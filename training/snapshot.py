@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.writing import whole_file
+from ascend_mnist.files.writing import replace_file
 from ascend_mnist.npu.device import Device
-from data import mnist
+from ascend_mnist.pictures import mnist
 from models.network import Network
 from training.recipes import Distortion, Recipe
 from training.run import Run
@@ -67,7 +67,7 @@ class Snapshot:
             "class_names": self.class_names,
         }
         arrays: dict[str, Any] = self.arrays
-        with whole_file(path) as partial:
+        with replace_file(path, Path.is_file) as partial:
             np.savez(partial, facts=json.dumps(facts), **arrays)
 
     @classmethod

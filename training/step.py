@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.graph.runner import in_fixed_batches
 from ascend_mnist.npu.device import Device
-from ascend_mnist.runtime.frozen import in_fixed_batches
-from data.dataset import Split, to_float
+from ascend_mnist.pictures.dataset import Split, to_float
 from models import Builder
 from models.building import call_builder
 from models.placeholders import image_placeholder, label_placeholder

@@ -14,7 +14,7 @@ from ascend_mnist.board.graph_input import GraphInput, batch_size_for, subfolder
 from ascend_mnist.board.records import Record, read_record, record_path
 from ascend_mnist.board.sources import Source
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.writing import require_replaceable, whole_file
+from ascend_mnist.files.writing import replace_file, require_replaceable
 
 MOST_FILE_BYTES = 2**31
 
@@ -67,7 +67,7 @@ def write_inputs(
     config, config_path = record.aipp_config(), aipp_path(folder)
     has_earlier_config = _is_earlier_config(config_path, folder)
     if config:
-        require_replaceable([config_path], lambda _: has_earlier_config, "bins", "--output_dir")
+        require_replaceable(config_path, lambda _: has_earlier_config)
     files = -(-rows // batch_size)
     digits = max(5, len(str(files - 1)))  # so that the names sort
     names = subfolders(inputs)
@@ -79,7 +79,7 @@ def write_inputs(
             config_path.unlink()
         record = writer.finish(record)
     if config:
-        with whole_file(config_path) as partial:
+        with replace_file(config_path, Path.is_file) as partial:
             partial.write_text(config, encoding="utf-8")
     return record
 

@@ -8,9 +8,9 @@ from typing import Sequence
 import numpy as np
 
 from ascend_mnist.board.graph_input import GraphInput, fitted_shape
-from ascend_mnist.board.preprocessing import Preprocessing, unknown_scale
 from ascend_mnist.board.sources import Pictures, Source
 from ascend_mnist.errors import InputError
+from ascend_mnist.pictures.normalisation import Normalisation, unknown_scale
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,15 @@ class Encoding:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     bgr: bool = False
-    default: Preprocessing | None = None
+    default: Normalisation | None = None
 
     @property
     def has_scale(self) -> bool:
         return self.mean is not None or self.std is not None
 
-    def preprocessing(self, graph_input: GraphInput) -> Preprocessing:
+    def preprocessing(self, graph_input: GraphInput) -> Normalisation:
         """A graph that takes integers does its own arithmetic."""
-        steps = Preprocessing(self.mean or (0.0,), self.std or (1.0,))
+        steps = Normalisation(self.mean or (0.0,), self.std or (1.0,))
         if not graph_input.is_float and (any(steps.mean) or set(steps.std) != {1}):
             raise InputError(
                 f"The input {graph_input} takes raw pixels. Leave out --mean and --std."
@@ -50,7 +50,7 @@ class Encoded:
     dtype: str
     file_shape: tuple[int, ...]
     is_batched: bool
-    steps: Preprocessing | None = None
+    steps: Normalisation | None = None
 
     @property
     def rows(self) -> int:
@@ -61,7 +61,7 @@ class Encoded:
         return self.dtype == "uint8" and self.graph_input.is_float
 
     @property
-    def preprocessing(self) -> Preprocessing | None:
+    def preprocessing(self) -> Normalisation | None:
         """For the record. With uint8 files it means AIPP, which an integer input does not need."""
         return self.steps if self.graph_input.is_float else None
 

@@ -11,9 +11,9 @@ import numpy as np
 from ascend_mnist.board.encoding import Encoding
 from ascend_mnist.board.folders import InputFolder, byte_count, open_inputs
 from ascend_mnist.board.graph_input import GraphInput, batch_size_for, fitted_shape, subfolders
-from ascend_mnist.board.preprocessing import Preprocessing
 from ascend_mnist.board.records import Record, record_path
 from ascend_mnist.errors import InputError
+from ascend_mnist.pictures.normalisation import Normalisation
 
 FILE_DTYPES = ("float32", "float16", "uint8")  # in which a converted model takes a float input
 
@@ -25,7 +25,7 @@ class Feed:
     graph_input: GraphInput
     position: int  # among the record's inputs
     shape: tuple[int, ...]
-    preprocessing: Preprocessing | None  # still to do, as AIPP does on a board
+    preprocessing: Normalisation | None  # still to do, as AIPP does on a board
 
     def __call__(self, batch: list[np.ndarray]) -> np.ndarray:
         values = batch[self.position]

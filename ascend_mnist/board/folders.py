@@ -130,7 +130,8 @@ def replaceable_files(folder: Path, verb: str) -> list[str]:
     earlier = read_record(path)
     if earlier is None or earlier.written_by != verb:
         present = [folder / name for name in files_under(folder)[:1]]
-        require_replaceable([*present, path], lambda _: False, verb, "--output_dir")
+        for each in [*present, path]:
+            require_replaceable(each, lambda _: False)
         return []
 
     listed, checksums = set(earlier.files), dict(zip(earlier.files, earlier.checksums))
@@ -142,5 +143,6 @@ def replaceable_files(folder: Path, verb: str) -> list[str]:
 
     names = files_under(folder)
     foreign = [folder / name for name in names if not is_ours(name)]
-    require_replaceable(foreign, lambda _: False, verb, "--output_dir")
+    for each in foreign:
+        require_replaceable(each, lambda _: False)
     return names

@@ -14,19 +14,21 @@ from ascend_mnist.board.graph_input import GraphInput
 from ascend_mnist.board.records import DTYPES
 from ascend_mnist.board.running import Latency, run_folder
 from ascend_mnist.errors import COMMAND, InputError, first_line
+from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.for_cpu import for_cpu
 from ascend_mnist.graph.graph import Graph, function_calls
-from ascend_mnist.graph.half_precision import rounded_to_float16
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes, parse_input_shape, with_input_shapes
-from ascend_mnist.graph.nodes import VARIABLES, Shape, dtype_of, new_placeholder
+from ascend_mnist.graph.nodes import dtype_of, new_placeholder
+from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.outputs import choose_outputs
+from ascend_mnist.graph.runner import FrozenGraph
 from ascend_mnist.graph.safety import require_safe
-from ascend_mnist.loading.reading import read_graph_def
+from ascend_mnist.loaders.reading import read_graph_def
 from ascend_mnist.npu.device import CPU, Device
 from ascend_mnist.rewrites.portability import normalise_attributes
-from ascend_mnist.runtime.frozen import FrozenGraph
+from ascend_mnist.tensors import Shape
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Callable
 
-from ascend_mnist.board.preprocessing import ZERO_TO_ONE, Preprocessing
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.writing import whole_file
+from ascend_mnist.files.writing import replace_file
+from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, Normalisation
 
 FORMAT_VERSION = 2
 DTYPES = (
@@ -34,7 +34,7 @@ class Record:
     rows: int | None = None  # without those that pad the last batch
     names: list[str] = field(default_factory=list)  # in the graph, where known
     # What was done to the pixels, or for uint8 files what is still to do. None for other data.
-    preprocessing: list[Preprocessing | None] = field(default_factory=list)
+    preprocessing: list[Normalisation | None] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # the picture in each row
@@ -69,7 +69,7 @@ def record_path(folder: Path) -> Path:
 
 def write_record(path: Path, record: Record) -> None:
     fields = {**vars(record), "preprocessing": [p and asdict(p) for p in record.preprocessing]}
-    with whole_file(path) as partial:
+    with replace_file(path, Path.is_file) as partial:
         text = json.dumps({"format_version": FORMAT_VERSION, **fields})
         partial.write_text(text + "\n", encoding="utf-8")
 
@@ -122,7 +122,7 @@ def _record_from(fields: dict[str, Any], path: Path) -> Record:
         if steps and dtype == "uint8" and not _fits_aipp(shape, steps):
             raise ValueError('"preprocessing" does not fit "shapes"')
     fields["preprocessing"] = [
-        steps and Preprocessing(**{key: steps[key] for key in vars(ZERO_TO_ONE)})
+        steps and Normalisation(**{key: steps[key] for key in vars(ZERO_TO_ONE)})
         for steps in fields["preprocessing"]
     ]
     return Record(**{key: fields[key] for key in Record.__annotations__})

@@ -12,7 +12,7 @@ import numpy as np
 
 from ascend_mnist.board.graph_input import GraphInput
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.pictures import find_pictures, read_pixels
+from ascend_mnist.pictures.decode import find_pictures, read_pixels
 
 MOST_NPZ_BYTES = 2**31  # an .npz is unpacked into memory
 _LABELS = "labels"

@@ -11,13 +11,13 @@ from ascend_mnist.commands.command import new_parser, report
 from ascend_mnist.commands.graph_report import CAVEAT, add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
-from ascend_mnist.files.folder import finish_publishing_near
-from ascend_mnist.loading.file_kinds import require_model_file
-from ascend_mnist.rules.findings import findings_text
+from ascend_mnist.files.model_folder import finish_publishing_near
+from ascend_mnist.findings import findings_text
+from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.checking import Report
+    from ascend_mnist.checker import Report
 
 
 def main(argv: list[str]) -> int:
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
 
     expect_single_runs()
     load_tensorflow()
-    from ascend_mnist.checking import check
+    from ascend_mnist.checker import check
 
     with memory_limit(flags.graph):
         result = check(

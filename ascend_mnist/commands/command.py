@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
 import sys
-from typing import Callable, TypeVar
+import time
+from typing import Callable, Iterator, TypeVar
 
+from ascend_mnist import __version__
 from ascend_mnist.errors import COMMAND, CommandError, first_line
 
 Number = TypeVar("Number", int, float)
 
+_SECONDS_BETWEEN_LINES = 3
 _PACKAGES = {
     "absl": "absl-py",
     "numpy": "numpy",
@@ -29,6 +33,7 @@ def new_parser(verb: str, description: str | None) -> argparse.ArgumentParser:
         allow_abbrev=False,
         inherited_absl_flags=None,
     )
+    parser.add_argument("--version", action="version", version=f"ascend-mnist {__version__}")
     return parser
 
 
@@ -55,6 +60,36 @@ positive_float = number(float, "a number above 0", lambda value: 0 < value < flo
 def report(message: str) -> None:
     """Progress and errors go to stderr, which leaves stdout to results."""
     print(f"{message}\n", end="", file=sys.stderr, flush=True)  # in one write, for threads
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows the current step of long work on stderr.
+
+    On a terminal each step overwrites the last. Elsewhere, as in a CI log, a step gets a line of
+    its own, but only after the work has taken a while, and not many lines a second.
+    """
+    is_terminal = sys.stderr.isatty()
+    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def show(step: str) -> None:
+        nonlocal next_line
+        if is_terminal:
+            print(f"\r\033[K{step}", end="", file=sys.stderr, flush=True)
+        elif step and time.monotonic() >= next_line:
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            report(step)
+
+    try:
+        yield show
+    finally:
+        show("")
+
+
+def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds --json and --strict. Every JSON result has the key "ok", which is exit status 0."""
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
 
 
 def run(main: Callable[[], int]) -> int:

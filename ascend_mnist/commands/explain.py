@@ -85,7 +85,7 @@ def _explained(message: Message, heading: str) -> str:
 def _failing_node(path: Path, errors: list[Message]) -> str:
     load_tensorflow()
     from ascend_mnist.graph.graph import Graph
-    from ascend_mnist.loading.reading import read_graph_def
+    from ascend_mnist.loaders.reading import read_graph_def
     from ascend_mnist.logs.node_view import describe_failing_node
 
     graph = Graph.from_graph_def(read_graph_def(path)[0])

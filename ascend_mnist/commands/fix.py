@@ -11,12 +11,12 @@ from ascend_mnist.commands.command import new_parser
 from ascend_mnist.commands.graph_report import add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
-from ascend_mnist.files.folder import finish_publishing_near
-from ascend_mnist.loading.file_kinds import require_model_file
+from ascend_mnist.files.model_folder import finish_publishing_near
+from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.fixing.report import FixReport
+    from ascend_mnist.fixer.report import FixReport
 
 
 def main(argv: list[str]) -> int:
@@ -61,7 +61,7 @@ def _fix(flags: argparse.Namespace) -> FixReport:
     try:
         expect_single_runs()
         load_tensorflow()
-        from ascend_mnist.fixing.api import fix
+        from ascend_mnist.fixer.api import fix
 
         with memory_limit(flags.model):
             return fix(**vars(flags), progress=_show_step)

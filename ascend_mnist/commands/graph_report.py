@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.errors import COMMAND
-from ascend_mnist.rules.findings import findings_text
+from ascend_mnist.findings import findings_text
 
 if TYPE_CHECKING:
-    from ascend_mnist.checking import Report
+    from ascend_mnist.checker import Report
 
 CAVEAT = "This is a prediction from the converter's source and manuals: {} has the last word."
 _PLAIN_PATH = re.compile("[A-Za-z0-9./_\u4e00-\u9fa5-]+")  # all that atc allows
@@ -38,7 +38,7 @@ def report_text(report: Report) -> str:
 
 
 def _model_text(report: Report) -> str:
-    from ascend_mnist.graph.nodes import shape_text
+    from ascend_mnist.tensors import shape_text
 
     lines = [
         f"{role:7} {end.name}  {end.dtype or 'unknown type'} {shape_text(end.shape)}"

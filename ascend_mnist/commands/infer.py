@@ -6,16 +6,18 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascend_mnist.commands.board_flags import add_file_flags, encoding_from
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.commands.flags import add_device_flags, local_path
+from ascend_mnist.commands.frozen_input import add_graph_flag, require_graph
+from ascend_mnist.commands.input_flags import add_file_flags, encoding_from
 from ascend_mnist.errors import InputError
+from ascend_mnist.files.manifest import model_of
 from ascend_mnist.npu.device import choose_device
 from ascend_mnist.runtime.startup import expect_inputs_of
 
 if TYPE_CHECKING:
     from ascend_mnist.board.feeding import Feeding
-    from ascend_mnist.board.preprocessing import Preprocessing
+    from ascend_mnist.pictures.normalisation import Normalisation
 
 
 def infer_parser() -> argparse.ArgumentParser:
@@ -30,7 +32,7 @@ def infer_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def infer(flags: argparse.Namespace, graph: Path, default: Preprocessing | None) -> int:
+def infer(flags: argparse.Namespace, graph: Path, default: Normalisation | None) -> int:
     """`default` is the graph's own preprocessing, where that is known."""
     from ascend_mnist.board.feeding import open_feeding
 
@@ -84,3 +86,17 @@ def print_preprocessing(feeding: Feeding) -> None:
     for feed in feeding.feeds:
         if feed.preprocessing:
             print(f"{feed.graph_input.name} was fed {feed.preprocessing}, as AIPP would feed it")
+
+
+def main(argv: list[str]) -> int:
+    parser = infer_parser()
+    add_graph_flag(parser)
+    flags = parser.parse_args(argv)
+
+    from ascend_mnist.board.om import is_om
+    from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
+
+    if is_om(flags.graph):
+        return infer_on_board(flags, flags.graph)
+    require_graph(flags.graph)
+    return infer(flags, flags.graph, ZERO_TO_ONE if model_of(flags.graph) else None)

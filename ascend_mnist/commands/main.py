@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import importlib
 import sys
-from pathlib import Path
 
+from ascend_mnist import __version__
 from ascend_mnist.commands.command import run
 from ascend_mnist.errors import COMMAND
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the reference inside the package. In a checkout it lies beside the package.
-REFERENCE = _PACKAGE / "reference" if (_PACKAGE / "reference").is_dir() else _PACKAGE.parent
+from ascend_mnist.files.layout import REFERENCE
 
 # Verb: the module whose `main(argv)` runs it, and its line of help.
 VERBS = {
     "train": ("train", "train the reference model and write the four formats"),
-    "export": ("scripts.export", "write the formats again from the checkpoint"),
-    "predict": ("scripts.predict", "say what is in each picture"),
+    "export": ("export.command", "write the formats again from the checkpoint"),
+    "predict": ("ascend_mnist.commands.predict", "say what is in each picture"),
     "fix": ("ascend_mnist.commands.fix", "turn your own model into a graph that passes check"),
     "check": ("ascend_mnist.commands.check", "say whether the converter should accept a graph"),
-    "atc": ("scripts.atc", "convert a frozen graph to an .om with atc"),
+    "atc": ("ascend_mnist.commands.atc", "convert a frozen graph to an .om with atc"),
     "explain": ("ascend_mnist.commands.explain", "find the cause in a failed conversion's log"),
-    "kit": ("scripts.kit", "write one folder that converts, runs and checks on a board"),
+    "kit": (
+        "ascend_mnist.commands.kit",
+        "write one folder that converts, runs and checks on a board",
+    ),
     "precision": ("ascend_mnist.commands.precision", "say what float16 costs on your inputs"),
-    "bins": ("scripts.bins", "write .bin inputs for a board"),
-    "infer": ("scripts.infer", "run a frozen graph on .bin files, and time it"),
+    "bins": ("ascend_mnist.commands.bins", "write .bin inputs for a board"),
+    "infer": ("ascend_mnist.commands.infer", "run a frozen graph on .bin files, and time it"),
     "compare": ("ascend_mnist.commands.compare", "compare two folders of outputs"),
     "run": ("ascend_mnist.commands.run", "run your training script on an NPU, or rehearse it"),
     "migrate": ("ascend_mnist.commands.migrate", "write a copy of your scripts for an NPU"),
@@ -42,6 +42,9 @@ def main() -> int:
 
     lines = [f"  {name:10} {summary}" for name, (_, summary) in VERBS.items()]
     usage = "\n".join([f"usage: {COMMAND} VERB [--help]", "", *lines])
+    if verb == "--version":
+        print(f"ascend-mnist {__version__}")
+        return 0
     if verb in ("-h", "--help", "help"):
         print(usage)
         return 0

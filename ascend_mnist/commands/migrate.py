@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.errors import COMMAND
-from ascend_mnist.npu.migration.project import Migration, migrate
+from ascend_mnist.migrate.project import Migration, migrate
 
 
 def main(argv: list[str]) -> int:

@@ -8,18 +8,18 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascend_mnist.board.keep_file import require_keep_file_replaceable, write_keep_file
 from ascend_mnist.chips import find_chip, has_float32_kernel
 from ascend_mnist.chips.names import FAMILIES, Chip
-from ascend_mnist.commands.board_flags import add_file_flags, encoding_from
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.commands.flags import local_path
 from ascend_mnist.commands.infer import first_input_file, print_preprocessing
-from ascend_mnist.loading.file_kinds import require_model_file
+from ascend_mnist.commands.input_flags import add_file_flags, encoding_from
+from ascend_mnist.float16.keep_file import require_keep_file_replaceable, write_keep_file
+from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.board.precision import Precision
+    from ascend_mnist.float16.study import Precision
     from ascend_mnist.graph.graph import Graph
 
 _MOST_ROWS = 8
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
     load_tensorflow()
     from ascend_mnist.board.feeding import open_feeding
     from ascend_mnist.board.model import load_model
-    from ascend_mnist.board.precision import study_precision
+    from ascend_mnist.float16.study import study_precision
 
     model = load_model(flags.graph)
     feeding = open_feeding(flags.input_dir, model.inputs, encoding_from(flags), flags.batch_size)

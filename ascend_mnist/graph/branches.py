@@ -9,12 +9,10 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.constants import scalar_value
-from ascend_mnist.graph.function_bodies import function_body
+from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.loops import ENTERS, EXITS
 from ascend_mnist.graph.nodes import (
-    BRANCHES,
-    SWITCHES,
     as_identity,
     attribute,
     control_inputs,
@@ -26,6 +24,7 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     with_inputs,
 )
+from ascend_mnist.graph.ops import BRANCHES, SWITCHES
 
 
 def remove_dead_branches(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import Shape
+from ascend_mnist.tensors import Shape
 
 ELEMENTWISE = (
     *("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "DivNoNan", "FloorDiv", "FloorMod", "Pow"),

@@ -9,7 +9,6 @@ from ascend_mnist.errors import CommandError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import (
-    SWITCHES,
     as_identity,
     const_value,
     data_inputs,
@@ -17,6 +16,7 @@ from ascend_mnist.graph.nodes import (
     node_name,
     with_inputs,
 )
+from ascend_mnist.graph.ops import SWITCHES
 from ascend_mnist.runtime.internals import op_definition
 
 _NOT_ARITHMETIC = (

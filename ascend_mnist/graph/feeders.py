@@ -12,8 +12,6 @@ from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import tensor_type
 from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import (
-    LAYERS,
-    Shape,
     data_inputs,
     dtype_of,
     is_numeric,
@@ -21,7 +19,9 @@ from ascend_mnist.graph.nodes import (
     node_name,
     plain_edge,
 )
+from ascend_mnist.graph.ops import LAYERS
 from ascend_mnist.graph.safety import with_functions
+from ascend_mnist.tensors import Shape
 
 _READERS = re.compile(r"IteratorGetNext.*|QueueDequeue.*|Parse.*Example.*|DecodeCSV|Unstage")
 _DECODERS = re.compile(r"Decode.*|ParseTensor|Audio(Spectrogram|Microfrontend)|Mfcc|.*PyFunc.*")

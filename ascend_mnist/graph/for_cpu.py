@@ -9,8 +9,6 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
-    CONVOLUTIONS,
-    TRANSPOSED_CONVOLUTIONS,
     attribute,
     copied,
     data_inputs,
@@ -20,6 +18,7 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     with_inputs,
 )
+from ascend_mnist.graph.ops import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
 
 _CHANNELS_LAST = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 _NEED_CHANNELS_LAST = (

@@ -10,7 +10,6 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.nodes import (
-    SHAPE_READERS,
     calls_function,
     const_value,
     data_inputs,
@@ -21,6 +20,7 @@ from ascend_mnist.graph.nodes import (
     rerouted,
     with_inputs,
 )
+from ascend_mnist.graph.ops import SHAPE_READERS
 
 
 class Graph:

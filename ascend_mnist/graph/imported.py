@@ -18,8 +18,6 @@ from ascend_mnist.graph.limits import (
     seconds_allowed,
 )
 from ascend_mnist.graph.nodes import (
-    VARIABLES,
-    Shape,
     const_size,
     const_value,
     dtype_of,
@@ -29,11 +27,13 @@ from ascend_mnist.graph.nodes import (
     shape_from,
     writes_variable,
 )
-from ascend_mnist.graph.op_tables import without_new_defaults
+from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.safety import require_safe
+from ascend_mnist.graph.tensorflow_1 import without_new_defaults
+from ascend_mnist.npu.session import open_session
 from ascend_mnist.runtime.internals import op_definition
-from ascend_mnist.runtime.session import open_session
 from ascend_mnist.runtime.startup import onednn_is_on
+from ascend_mnist.tensors import Shape
 
 Runner = Callable[[Mapping[str, Any]], List[np.ndarray]]
 _LARGE = 1024  # elements. No shape depends on the value of so large a float constant

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from typing import Mapping
 
 import numpy as np
@@ -12,8 +13,6 @@ from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import (
-    LAYERS,
-    Shape,
     attribute,
     dtype_of,
     new_placeholder,
@@ -22,15 +21,29 @@ from ascend_mnist.graph.nodes import (
     port,
     rerouted,
     shape_from,
-    shape_text,
 )
+from ascend_mnist.graph.ops import LAYERS
 from ascend_mnist.graph.samples import seeded_values
+from ascend_mnist.tensors import Shape, TensorSpec, shape_text
 
 _FIRST_VERSION_WITH_SCALARS = 22
 
 
 def input_shapes(graph: Graph) -> dict[str, Shape | None]:
     return {node.name: declared_shape(graph, node) for node in graph.of_type("Placeholder")}
+
+
+def graph_inputs(graph: Graph) -> list[TensorSpec]:
+    """Lists the inputs in the order of the file. Every command, and the .om, uses this order."""
+    return [
+        TensorSpec(
+            name,
+            dtype_of(graph[name]).name,
+            shape,
+            has_channels_first(graph, name, len(shape or ())),
+        )
+        for name, shape in input_shapes(graph).items()
+    ]
 
 
 def declared_shape(graph: Graph, node: tf.NodeDef) -> Shape | None:
@@ -130,3 +143,33 @@ def sample_inputs(graph: Graph, batch: int, side: int = 64) -> dict[str, np.ndar
         for name, shape in input_shapes(graph).items()
     }
     return seeded_values(graph, sizes, seed=batch)
+
+
+# What may lie between an input and its first layer, and leaves every axis in its place.
+_KEEPS_AXES = (
+    *("Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Maximum", "Minimum", "ClipByValue", "Neg"),
+    *("Cast", "Identity", "StopGradient", "Relu", "Relu6", "Tanh", "Sigmoid", "Log", "Abs", "Sqrt"),
+    *("Pad", "PadV2", "MirrorPad", "Slice", "StridedSlice", "Split", "ConcatV2", "ReverseV2"),
+)
+
+
+def has_channels_first(graph: Graph, name: str, rank: int) -> bool:
+    """For an input of 4 or 5 dimensions. It follows the axes through any Transpose."""
+    waiting = deque([(name, list(range(rank)))] if rank in (4, 5) else [])
+    seen = {name}
+    while waiting:
+        producer, axes = waiting.popleft()
+        for node in graph.consumers(producer):
+            data_format = attribute(node, "data_format").s
+            # A BiasAdd says NHWC by default, wherever the channels are.
+            if len(data_format) == rank and (node.op, data_format) != ("BiasAdd", b"NHWC"):
+                return bool(axes[data_format.find(b"C")] == 1)
+            if node.name in seen:
+                continue
+            seen.add(node.name)
+            order = graph.constant(node.input[-1]) if node.op == "Transpose" else None
+            if order is not None and sorted(order.flat) == list(range(rank)):
+                waiting.append((node.name, [axes[axis] for axis in order.flat]))
+            elif node.op in _KEEPS_AXES:
+                waiting.append((node.name, axes))
+    return False

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Tuple
 
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import WHILES, attribute, node_name
+from ascend_mnist.graph.nodes import attribute, node_name
+from ascend_mnist.graph.ops import WHILES
 
 ENTERS = ("Enter", "RefEnter")
 EXITS = ("Exit", "RefExit")

@@ -10,16 +10,8 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.feeders import is_reader, stored_decoders
 from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.nodes import (
-    LAYERS,
-    SHAPE_READERS,
-    VARIABLES,
-    attribute,
-    data_inputs,
-    dtype_of,
-    node_name,
-    writes_variable,
-)
+from ascend_mnist.graph.nodes import attribute, data_inputs, dtype_of, node_name, writes_variable
+from ascend_mnist.graph.ops import LAYERS, SHAPE_READERS, VARIABLES
 
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _GRADIENT_OF = re.compile(r"gradients(?:_\d+)?/(.+?)_grad/")

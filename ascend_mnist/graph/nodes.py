@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Iterable, Mapping, Optional, Sequence, Tuple
+from typing import Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.runtime.internals import op_definition
+from ascend_mnist.tensors import Shape
 
-Shape = Tuple[Optional[int], ...]  # None is an unknown size
-
-BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput")
-TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-LAYERS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "Conv3D", "Einsum", *CONVOLUTIONS)
-SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
-WHILES = ("While", "StatelessWhile")
-SWITCHES = ("Switch", "RefSwitch")
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 FLOAT16_MAX = 65504.0
 
 
@@ -87,12 +78,6 @@ def shape_from(shape: tf.TensorShape) -> Shape | None:
     return None if shape.rank is None else tuple(shape.as_list())
 
 
-def shape_text(shape: Shape | None) -> str:
-    if shape is None:
-        return "of unknown rank"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
-
-
 def const_size(node: tf.NodeDef) -> int:
     sizes = [dim.size for dim in attribute(node, "value").tensor.tensor_shape.dim]
     return functools.reduce(operator.mul, sizes, 1)
@@ -150,3 +135,18 @@ def rerouted(node: tf.NodeDef, reroute: Mapping[tuple[str, int], str]) -> tf.Nod
     """The node, reading the given tensor in place of each (node, port)."""
     inputs = [reroute.get((node_name(edge), port(edge)), edge) for edge in node.input]
     return node if inputs == node.input else with_inputs(node, inputs)
+
+
+def has_one_result(node: tf.NodeDef) -> bool:
+    definition = op_definition(node.op)
+    results = definition.output_arg if definition else []
+    return len(results) == 1 and not results[0].number_attr and not results[0].type_list_attr
+
+
+def result_type(node: tf.NodeDef) -> tf.DType | None:
+    """None unless the node has one result."""
+    if not has_one_result(node):
+        return None
+    (result,) = op_definition(node.op).output_arg
+    dtype = result.type or attribute(node, result.type_attr).type
+    return tf.as_dtype(dtype) if dtype else None

@@ -11,8 +11,8 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.losses import find_losses, input_tensors, optimiser_nodes
-from ascend_mnist.graph.nodes import WHILES, node_name, writes_variable
-from ascend_mnist.graph.results import result_type
+from ascend_mnist.graph.nodes import node_name, result_type, writes_variable
+from ascend_mnist.graph.ops import WHILES
 
 _NEVER_AN_OUTPUT = re.compile(
     r"NoOp|Assert|Placeholder.*|(Ref)?Switch|Exit|Save.*|.*Summary.*|Queue.*|.*Iterator.*"

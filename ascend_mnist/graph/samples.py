@@ -9,7 +9,8 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.limits import MOST_INPUT_BYTES, SMALLER_SHAPE, require_at_most
-from ascend_mnist.graph.nodes import LAYERS, SHAPE_READERS, attribute, data_inputs, dtype_of
+from ascend_mnist.graph.nodes import attribute, data_inputs, dtype_of
+from ascend_mnist.graph.ops import LAYERS, SHAPE_READERS
 
 # An index that comes out of one of these is not the input's own value.
 _MAKE_INDICES = ("ArgMax", "ArgMin", "TopKV2", "Where", "GatherV2", *LAYERS, *SHAPE_READERS)

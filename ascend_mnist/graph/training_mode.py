@@ -12,7 +12,6 @@ from ascend_mnist.graph.dropout import find_masks
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.inputs import declared_shape
 from ascend_mnist.graph.nodes import (
-    BATCH_NORMS,
     data_inputs,
     dtype_of,
     is_channels_first,
@@ -20,6 +19,7 @@ from ascend_mnist.graph.nodes import (
     is_random,
     writes_variable,
 )
+from ascend_mnist.graph.ops import BATCH_NORMS
 from ascend_mnist.graph.settings import Settings, set_inputs
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import data_inputs, shape_text
+from ascend_mnist.graph.nodes import data_inputs
 from ascend_mnist.logs.messages import Message
+from ascend_mnist.tensors import shape_text
 
 
 def describe_failing_node(graph: Graph, messages: list[Message]) -> str | None:

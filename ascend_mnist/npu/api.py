@@ -52,7 +52,7 @@ def session_config(
     if chosen.adapter is not None:
         import_adapter(chosen.adapter)
     importlib.import_module("tensorflow")  # first, as that may install hooks that need the next
-    from ascend_mnist.npu.config import config_for
+    from ascend_mnist.npu.session import config_for
 
     return config_for(chosen, training, config)
 

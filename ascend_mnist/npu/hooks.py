@@ -14,10 +14,10 @@ from tensorflow.python.eager import context, imperative_grad
 from tensorflow.python.framework.ops import executing_eagerly_outside_functions
 
 from ascend_mnist.npu.calls import Call
-from ascend_mnist.npu.config import config_for
 from ascend_mnist.npu.known_calls import look_up
 from ascend_mnist.npu.patching import Method, replace, replace_in_sessions
 from ascend_mnist.npu.proof import with_tracing
+from ascend_mnist.npu.session import config_for
 from ascend_mnist.npu.watched_call import WatchedCall
 from ascend_mnist.npu.watcher import Watcher
 

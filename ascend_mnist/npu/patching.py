@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.runtime.session import ToolkitSession
+from ascend_mnist.npu.session import ToolkitSession
 
 # Each hook takes the method that it replaces, and then that method's own arguments.
 Method = Callable[..., Any]

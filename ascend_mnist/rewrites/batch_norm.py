@@ -10,8 +10,6 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.branches import outside_control_flow
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
-    BATCH_NORMS,
-    CONVOLUTIONS,
     FLOAT16_MAX,
     attribute,
     const_value,
@@ -24,6 +22,7 @@ from ascend_mnist.graph.nodes import (
     port,
     with_inputs,
 )
+from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS
 
 Affine = Tuple[np.ndarray, np.ndarray]  # x * scale + shift, each with one number a channel
 

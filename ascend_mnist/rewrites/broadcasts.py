@@ -8,8 +8,9 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.broadcasts import Broadcast, find_5d_broadcasts
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import Shape, new_const, new_node, type_attr, with_inputs
+from ascend_mnist.graph.nodes import new_const, new_node, type_attr, with_inputs
 from ascend_mnist.rewrites.notes import GIVE_SIZES, Notes
+from ascend_mnist.tensors import Shape
 
 
 def flatten_5d_broadcasts(graph: Graph, notes: Notes) -> Graph:

@@ -7,17 +7,18 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.branches import nesting_depths
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
-    BATCH_NORMS,
     attribute,
     control_inputs,
     data_inputs,
+    has_one_result,
     new_node,
     node_name,
     port,
+    result_type,
     type_attr,
     with_inputs,
 )
-from ascend_mnist.graph.results import has_one_result, result_type
+from ascend_mnist.graph.ops import BATCH_NORMS
 from ascend_mnist.rewrites.notes import Notes
 
 _FIRST_RESULT_ONLY = (*BATCH_NORMS, "Merge")  # nobody wants their other results

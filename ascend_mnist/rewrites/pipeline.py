@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
 from ascend_mnist.graph.branches import remove_dead_branches
-from ascend_mnist.graph.calls import inline_calls
+from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.settings import use_defaults

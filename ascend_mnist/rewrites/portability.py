@@ -14,7 +14,7 @@ from ascend_mnist.graph.nodes import (
     is_numeric,
     new_const,
 )
-from ascend_mnist.graph.op_tables import missing_defaults, without_new_defaults
+from ascend_mnist.graph.tensorflow_1 import missing_defaults, without_new_defaults
 
 
 def normalise_attributes(graph: Graph) -> Graph:

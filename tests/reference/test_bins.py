@@ -88,7 +88,7 @@ def test_bins_and_compare_do_not_import_tensorflow(tmp_path):
     stored = str(ROOT / "tests/stored/board-format-1/cpu")
     program = f"""
 import sys
-from scripts import bins
+from ascend_mnist.commands import bins
 from ascend_mnist.commands import compare
 bins.main(["--output_dir", "{tmp_path}/in", "--count", "1"]), compare.main([{stored!r}] * 2)
 print("tensorflow" in sys.modules)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from ascend_mnist.errors import InputError
-from data.dataset import load_dataset
+from ascend_mnist.pictures.dataset import load_dataset
 
 pytestmark = pytest.mark.every_tensorflow  # for the Pillow that comes with each
 COLOURS = {"car": (200, 0, 0), "train": (0, 200, 0), "猫 [1]": (0, 0, 200)}
@@ -112,8 +112,8 @@ def test_a_damaged_picture_is_named(tmp_path):
 
 def test_too_many_pixels_are_refused_before_any_is_decoded(tmp_path, monkeypatch):
     write_classes(tmp_path)
-    monkeypatch.setattr("data.files.MAX_PIXEL_BYTES", 36 * 64 * 64 * 3 - 1)
-    monkeypatch.delattr("data.class_folders.read_pixels")
+    monkeypatch.setattr("ascend_mnist.pictures.readers.files.MAX_PIXEL_BYTES", 36 * 64 * 64 * 3 - 1)
+    monkeypatch.delattr("ascend_mnist.pictures.readers.class_folders.read_pixels")
     with pytest.raises(InputError, match="of pixels, and the limit is"):
         load_dataset(tmp_path, (64, 64))
 

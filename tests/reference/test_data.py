@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ascend_mnist.errors import InputError
-from data.dataset import load_dataset
-from data.pixels import looks_like_handwriting
-from data.sprite import IMAGES_NAME, LABELS_NAME, write_sprite
+from ascend_mnist.pictures.dataset import load_dataset
+from ascend_mnist.pictures.pixels import looks_like_handwriting
+from ascend_mnist.pictures.readers.sprite import IMAGES_NAME, LABELS_NAME, write_sprite
 from tests.helpers import reference, run
 
 pytestmark = pytest.mark.every_tensorflow  # for the NumPy and Pillow that come with each
@@ -191,7 +191,7 @@ def test_a_mask_of_zeros_and_ones_is_black_and_white(tmp_path):
 
 
 def test_white_is_found_even_if_the_first_images_are_dark(tmp_path, monkeypatch):
-    monkeypatch.setattr("data.npz.CHUNK", 784)
+    monkeypatch.setattr("ascend_mnist.pictures.readers.npz.CHUNK", 784)
     write_npz(tmp_path, np.concatenate([IMAGES[:5] % 2, IMAGES[5:]]))
     assert np.array_equal(load_dataset(tmp_path).validation.images[..., 0], IMAGES[:5] % 2)
 
@@ -208,7 +208,7 @@ def test_a_dark_split_has_the_scale_of_the_others(tmp_path):
 )
 def test_every_limit_comes_before_any_decoding(tmp_path, monkeypatch, shape, classes):
     np.savez(tmp_path / "a", x_train=np.zeros(shape, "u1"), y_train=np.arange(shape[0]) % classes)
-    monkeypatch.delattr("data.arrays._fill")
+    monkeypatch.delattr("ascend_mnist.pictures.readers.arrays._fill")
     assert "the limit is" in refusal(tmp_path)
 
 

@@ -13,11 +13,11 @@ from PIL import Image
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ascend_mnist.chips import op_support
-from ascend_mnist.graph.half_precision import rounded_to_float16
-from ascend_mnist.graph.op_tables import in_tensorflow_1, new_attributes
-from data.dataset import load_dataset, to_float
+from ascend_mnist.files.manifest import model_of, read_model
+from ascend_mnist.float16.simulation import rounded_to_float16
+from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1, new_attributes
+from ascend_mnist.pictures.dataset import load_dataset, to_float
 from export.formats import InferenceModel
-from export.manifest import model_of, read_model
 from models import BUILDERS, raw
 from tests.graphs import IS_TF1, build, evaluate, load, ops
 from tests.helpers import (

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 
-from ascend_mnist.files.folder import OutputFolder
+from ascend_mnist.files.model_folder import OutputFolder
 from tests.helpers import FROZEN, ROOT, assert_whole, call, cli, digests, make, manifest, run, start
 
 WEIGHTS = "checkpoint/saved_ckpt.data-00000-of-00001"
 # Publishes a copy of a model, and is killed just before the nth change to the file system.
 PUBLISH_AND_DIE = """
 import json, os, pathlib, shutil, signal, sys
-from ascend_mnist.files.folder import OutputFolder
+from ascend_mnist.files.model_folder import OutputFolder
 source, target, left = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2]), int(sys.argv[3])
 def counted(change):
     def count(*arguments):
@@ -99,7 +99,7 @@ def test_a_run_that_format_1_left_ends_as_it_would_have(small_data, tmp_path, mo
 def test_clean_removes_the_log_of_a_killed_run(tmp_path):
     program = """
 import os, pathlib, sys
-from ascend_mnist.files.folder import OutputFolder
+from ascend_mnist.files.model_folder import OutputFolder
 with OutputFolder(pathlib.Path(sys.argv[1])).writing() as folder:
     folder.live_file("logs/events").write_text("half")
     os._exit(0)
@@ -149,7 +149,14 @@ def test_a_second_run_is_turned_away(long_run, short_run, tmp_path):
     first.send_signal(signal.SIGSTOP)
     try:
         message = call("train", *short_run, "--output_dir", tmp_path, status=1).stderr
-        run(sys.executable, "-m", "scripts.clean", tmp_path, tmp_path / "output", status=1)
+        run(
+            sys.executable,
+            "-m",
+            "ascend_mnist.commands.clean",
+            tmp_path,
+            tmp_path / "output",
+            status=1,
+        )
     finally:
         first.send_signal(signal.SIGCONT)
         first.communicate()

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.dataset import Dataset, Split
+from ascend_mnist.pictures.dataset import Dataset, Split
 from models import BUILDERS
 from tests.graphs import evaluate, load
 from tests.helpers import FROZEN, assert_whole, call, manifest
@@ -40,10 +40,14 @@ def stripes(path, shape, classes, rows):
     ],
 )
 def test_the_model_follows_the_data(tmp_path, model, recipe, shape, classes):
-    images, labels = stripes(tmp_path / "data.npz", shape, classes, rows=120)
+    images, labels = stripes(
+        tmp_path / "ascend_mnist.pictures.readers.npz", shape, classes, rows=120
+    )
     folder = tmp_path / "model"
     flags = ["--model", model, "--recipe", recipe, "--epochs", "12", "--output_dir", folder]
-    progress = call("train", "--data", tmp_path / "data.npz", *flags).stderr
+    progress = call(
+        "train", "--data", tmp_path / "ascend_mnist.pictures.readers.npz", *flags
+    ).stderr
     assert f"{classes} classes: kind 0, kind 1" in progress
     facts = manifest(folder)
     assert facts["input"]["shape"] == [None, *shape]
@@ -59,8 +63,13 @@ def test_the_model_follows_the_data(tmp_path, model, recipe, shape, classes):
 
 @pytest.mark.slow
 def test_export_resizes_the_data_as_training_did(tmp_path):
-    stripes(tmp_path / "data.npz", (40, 40, 1), 2, rows=40)
-    flags = ["--data", tmp_path / "data.npz", "--output_dir", tmp_path / "model"]
+    stripes(tmp_path / "ascend_mnist.pictures.readers.npz", (40, 40, 1), 2, rows=40)
+    flags = [
+        "--data",
+        tmp_path / "ascend_mnist.pictures.readers.npz",
+        "--output_dir",
+        tmp_path / "model",
+    ]
     call("train", *flags, "--image_size", "20x24", "--epochs", "1")
     call("export", *flags)
     assert manifest(tmp_path / "model")["input"]["shape"] == [None, 20, 24, 1]
@@ -68,8 +77,15 @@ def test_export_resizes_the_data_as_training_did(tmp_path):
 
 def test_a_builder_with_other_classes_than_the_data_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(BUILDERS, "edited", "tests.edited_builder")
-    stripes(tmp_path / "data.npz", (28, 28, 1), 3, rows=40)
-    flags = ["--data", tmp_path / "data.npz", "--model", "edited", "--output_dir", tmp_path]
+    stripes(tmp_path / "ascend_mnist.pictures.readers.npz", (28, 28, 1), 3, rows=40)
+    flags = [
+        "--data",
+        tmp_path / "ascend_mnist.pictures.readers.npz",
+        "--model",
+        "edited",
+        "--output_dir",
+        tmp_path,
+    ]
     assert "the data has 3 classes" in call("train", *flags, status=2).stderr
 
 

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 
-from ascend_mnist.files.pictures import read_picture
-from handwriting.digits import to_mnist
+from ascend_mnist.pictures.decode import read_picture
+from ascend_mnist.pictures.handwriting.digits import to_mnist
 from tests.graphs import build, save
 from tests.handwriting import PAPERS, paper, photo, random_photo, stroke
 from tests.helpers import FROZEN, ROOT, call, doc_commands, manifest, reference

@@ -13,10 +13,10 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ascend_mnist.graph.op_tables import in_tensorflow_1
+from ascend_mnist.graph.runner import in_fixed_batches
+from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1
 from ascend_mnist.npu.device import CPU, Device
-from ascend_mnist.runtime.frozen import in_fixed_batches
-from data.dataset import to_float
+from ascend_mnist.pictures.dataset import to_float
 from export.formats import InferenceModel, read_checkpoint
 from models import BUILDERS, load_builder
 from models.building import fresh_graph

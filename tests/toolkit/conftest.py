@@ -39,7 +39,8 @@ def fix(tmp_path):
         if "loss" not in flags:
             call("check", output)
         graph = load(output)
-        output.unlink()
+        for written in output.parent.glob("out.pb*"):  # the graph, and its records
+            written.unlink()
         assert digests(tmp_path) == before
         return Fixed(graph, result.stdout)
 

@@ -11,7 +11,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.chips.names import FAMILIES
-from scripts import clean
+from ascend_mnist.commands import clean
 from tests.graphs import build, save, weights
 from tests.helpers import FROZEN, ROOT, call, cli, doc_commands, make, run
 from tests.standins.cann import GENERATIONS, install_cann

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checking import check
+from ascend_mnist.checker import check
 from ascend_mnist.chips import find_chip, has_float32_kernel, is_on_adapter_list, op_support
 from ascend_mnist.chips.names import FAMILIES
 from ascend_mnist.errors import InputError

@@ -10,8 +10,8 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ascend_mnist.fixing import steps
-from ascend_mnist.fixing.differences import disagreement
+from ascend_mnist.fixer import steps
+from ascend_mnist.fixer.differences import disagreement
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import new_const, new_node, type_attr
 from ascend_mnist.rewrites import pipeline

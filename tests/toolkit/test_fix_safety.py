@@ -8,7 +8,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from ascend_mnist.fixing.trials import Trial
+from ascend_mnist.fixer.trials import Trial
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import type_attr

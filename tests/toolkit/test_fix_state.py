@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.loading import freezing
+from ascend_mnist.loaders import freezing
 from tests.helpers import reference
 from tests.model_files import (
     GENERATIONS,

@@ -7,7 +7,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 from google.protobuf import text_format
 
-from ascend_mnist.graph.op_tables import in_tensorflow_1
+from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1
 from ascend_mnist.npu.device import CPU, Device
 from ascend_mnist.npu.proof import offload_problem
 from models import BUILDERS

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.pictures import find_pictures, picture_shape, read_pixels
+from ascend_mnist.pictures.decode import find_pictures, picture_shape, read_pixels
 from tests.helpers import run
 
 pytestmark = pytest.mark.every_tensorflow  # each environment has another Pillow
@@ -96,7 +96,7 @@ def test_a_200_megapixel_photo_opens_and_no_setting_changes(tmp_path):
         import pathlib, sys, warnings
         import numpy, PIL.Image
         before = PIL.Image.MAX_IMAGE_PIXELS, list(warnings.filters)
-        from ascend_mnist.files.pictures import read_pixels
+        from ascend_mnist.pictures.decode import read_pixels
         print(read_pixels(pathlib.Path(sys.argv[1]), 1, 1, 1).item())
         assert (PIL.Image.MAX_IMAGE_PIXELS, warnings.filters) == before
     """

@@ -10,7 +10,7 @@ from tensorflow.python.eager import imperative_grad
 
 from ascend_mnist.npu.hooks import SessionHooks
 from ascend_mnist.npu.rehearsal import Rehearsal
-from ascend_mnist.runtime.session import ToolkitSession, open_session
+from ascend_mnist.npu.session import ToolkitSession, open_session
 from tests import training_styles
 from tests.standins.card import HAS_ADAPTER, write_op_list
 

@@ -8,15 +8,15 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ascend_mnist.checking import check_graph
+from ascend_mnist.checker import check_graph
 from ascend_mnist.graph.branches import remove_dead_branches
-from ascend_mnist.graph.calls import inline_calls
+from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.limits import MB, LimitError
-from ascend_mnist.graph.op_tables import new_attributes
 from ascend_mnist.graph.scopes import find_norm_scopes, scopes_at_risk
 from ascend_mnist.graph.settings import use_defaults
+from ascend_mnist.graph.tensorflow_1 import new_attributes
 from ascend_mnist.rewrites.batch_norm import fold_batch_norms
 from ascend_mnist.rewrites.broadcasts import flatten_5d_broadcasts
 from ascend_mnist.rewrites.dropout import remove_dropout

@@ -11,17 +11,17 @@ from ascend_mnist.board.bins import Batching, aipp_path, write_inputs
 from ascend_mnist.board.comparison import Comparison
 from ascend_mnist.board.encoding import Encoding
 from ascend_mnist.board.feeding import Feeding, open_feeding
-from ascend_mnist.board.keep_file import keep_file_text
 from ascend_mnist.board.kit import layout
 from ascend_mnist.board.kit.folder import publish_kit, staging_for
 from ascend_mnist.board.model import Model, infer_folder
-from ascend_mnist.board.precision import study_precision
 from ascend_mnist.board.records import Record
 from ascend_mnist.board.sources import Source
-from ascend_mnist.checking import Report, check
+from ascend_mnist.checker import Report, check
 from ascend_mnist.chips import Chip
 from ascend_mnist.errors import COMMAND, CommandError
-from ascend_mnist.rules.findings import findings_text
+from ascend_mnist.findings import findings_text
+from ascend_mnist.float16.keep_file import keep_file_text
+from ascend_mnist.float16.study import study_precision
 
 _PACKAGE_PARENT = Path(__file__).resolve().parents[3]
 _BOARD_PROGRAMS = ("ascend_mnist.commands.kit_run", "ascend_mnist.board.runner")

@@ -13,8 +13,8 @@ from typing import Iterator
 from ascend_mnist.board.folders import files_under
 from ascend_mnist.board.kit.layout import RECORD, RUN_SCRIPT
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.manifest import is_inside, is_unchanged, sha256
-from ascend_mnist.files.writing import require_replaceable, whole_file
+from ascend_mnist.files.records import is_inside, is_unchanged, sha256
+from ascend_mnist.files.writing import replace_file, require_replaceable
 
 _FORMAT = {"written_by": "kit", "format_version": 1}
 
@@ -68,7 +68,7 @@ def publish_kit(staging: Path, folder: Path, soc_version: str, atc_flags: list[s
     _require_absent(folder, sorted(set(names) - set(earlier)) if earlier else [])
     for name in sorted(earlier, key=lambda name: name != RUN_SCRIPT):  # half a kit must not start
         (folder / name).unlink()
-    with whole_file(folder / RECORD) as partial:
+    with replace_file(folder / RECORD, Path.is_file) as partial:
         partial.write_text(json.dumps({**_FORMAT, **asdict(record)}, indent=2) + "\n")
     _move(staging, folder)
 
@@ -83,4 +83,5 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _require_absent(folder: Path, names: list[str]) -> None:
-    require_replaceable([folder / name for name in names], lambda _: False, "kit", "--output_dir")
+    for each in [folder / name for name in names]:
+        require_replaceable(each, lambda _: False)

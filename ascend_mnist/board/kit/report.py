@@ -13,7 +13,7 @@ from typing import Mapping
 
 import numpy as np
 
-from ascend_mnist.files.writing import require_replaceable, whole_file
+from ascend_mnist.files.writing import replace_file, require_replaceable
 
 _TITLE = "ascend-mnist kit report"  # run.sh has it too
 # Where each generation of CANN records its version, under its own folder.
@@ -25,7 +25,7 @@ def require_report_replaceable(path: Path) -> None:
     def is_ours(file: Path) -> bool:
         return file.read_bytes().startswith(_TITLE.encode())
 
-    require_replaceable([path], is_ours, "run.sh", "folder")
+    require_replaceable(path, is_ours)
 
 
 def write_report(path: Path, facts: Mapping[str, str], details: str) -> None:
@@ -37,7 +37,7 @@ def write_report(path: Path, facts: Mapping[str, str], details: str) -> None:
     text = "\n".join([_TITLE, *lines, "", details, ""])
     for folder, short in ((os.getcwd(), "."), (os.path.expanduser("~"), "~")):
         text = re.sub(rf"{re.escape(folder)}(?![\w.-])", short, text) if folder != "/" else text
-    with whole_file(path) as partial:
+    with replace_file(path, Path.is_file) as partial:
         partial.write_text(text, encoding="utf-8", errors="replace")
 
 

@@ -7,9 +7,9 @@ from typing import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.nodes import Shape
 from ascend_mnist.rewrites.facts.fact import Fact, OpenSize, Size, product, quotient
 from ascend_mnist.rewrites.facts.single_ops import Operand, SingleOps
+from ascend_mnist.tensors import Shape
 
 # Markers stand for open sizes. They are so large, and so far apart, that no real slice, padding or
 # stride turns one into another.

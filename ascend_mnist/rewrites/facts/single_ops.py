@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.constants import is_pure
-from ascend_mnist.graph.nodes import Shape, shape_from
-from ascend_mnist.graph.op_tables import without_new_defaults
+from ascend_mnist.graph.nodes import shape_from
 from ascend_mnist.graph.safety import unsafe_nodes
-from ascend_mnist.runtime.session import open_session
+from ascend_mnist.graph.tensorflow_1 import without_new_defaults
+from ascend_mnist.npu.session import open_session
+from ascend_mnist.tensors import Shape
 
 # TensorFlow reports a wrong number of inputs with the first two.
 TENSORFLOW_ERRORS = (

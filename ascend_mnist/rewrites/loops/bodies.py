@@ -7,16 +7,11 @@ from typing import Iterable, Mapping, Sequence, Union
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.function_bodies import function_body
+from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.loops import ENTERS, EXITS, Frames, loop_frames
-from ascend_mnist.graph.nodes import (
-    SWITCHES,
-    attribute,
-    data_inputs,
-    node_name,
-    rerouted,
-)
+from ascend_mnist.graph.nodes import attribute, data_inputs, node_name, rerouted
+from ascend_mnist.graph.ops import SWITCHES
 
 
 class MustStay(Exception):

@@ -10,7 +10,8 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.constants import is_pure
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.loops import find_loops
-from ascend_mnist.graph.nodes import WHILES, new_node, node_name, port
+from ascend_mnist.graph.nodes import new_node, node_name, port
+from ascend_mnist.graph.ops import WHILES
 from ascend_mnist.rewrites.facts.fact import Fact
 from ascend_mnist.rewrites.facts.single_ops import TENSORFLOW_ERRORS, add_op
 from ascend_mnist.rewrites.facts.table import Facts, facts_of

@@ -8,14 +8,8 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.branches import chosen_function
 from ascend_mnist.graph.constants import is_pure
-from ascend_mnist.graph.nodes import (
-    BRANCHES,
-    WHILES,
-    control_inputs,
-    data_inputs,
-    node_name,
-    with_inputs,
-)
+from ascend_mnist.graph.nodes import control_inputs, data_inputs, node_name, with_inputs
+from ascend_mnist.graph.ops import BRANCHES, WHILES
 from ascend_mnist.rewrites.loops import unsure_steps
 from ascend_mnist.rewrites.loops.arrays import READS, WRITES, Arrays, array_action
 from ascend_mnist.rewrites.loops.bodies import Bodies, Body, Frame, LoopParts, MustStay, Step

@@ -1,0 +1,135 @@
+"""Applies every rule to a graph."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator, Mapping, Sequence
+
+import tensorflow.compat.v1 as tf
+
+from ascend_mnist.checker import endpoints
+from ascend_mnist.checker.cost import count_multiply_adds, count_weights
+from ascend_mnist.checker.report import Report
+from ascend_mnist.checker.rules import (
+    control_flow,
+    float16,
+    inference,
+    interface,
+    ops,
+    shapes,
+    structure,
+)
+from ascend_mnist.checker.rules.ai_cpu import count_ai_cpu_ops
+from ascend_mnist.checker.rules.limits import op_limits
+from ascend_mnist.checker.rules.omg import omg_limits
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip
+from ascend_mnist.errors import CommandError, InputError, first_line
+from ascend_mnist.findings import Finding, error, merge_repeats
+from ascend_mnist.graph.graph import Graph, header_of
+from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.inputs import with_open_batches_at
+from ascend_mnist.graph.limits import require_small_constants
+from ascend_mnist.graph.outputs import find_outputs
+from ascend_mnist.graph.training_mode import inference_settings
+from ascend_mnist.tensors import Shape
+
+
+def check_graph(
+    graph_def: tf.GraphDef,
+    target: str = "atc",
+    given_shapes: Mapping[str, Shape] | None = None,
+    *,
+    soc_version: str = DEFAULT_SOC_VERSION,
+    outputs: Sequence[str] = (),
+    path: Path = Path("model.pb"),
+    is_text: bool = False,
+) -> Report:
+    """`path` is where the graph is, or will be. Without `outputs`, they are found."""
+    chip = find_chip(soc_version)
+    if target not in ("atc", "omg"):
+        raise InputError(f"The target is atc or omg, and {target!r} is neither.")
+    if not graph_def.node:
+        raise InputError("The graph has no nodes.")
+    require_small_constants(graph_def.node, graph_def.library)
+
+    nodes, findings = structure.names(graph_def)
+    if is_text:
+        reason = f"The graph is in text form, and {target} needs the binary form."
+        findings.append(error(None, reason, "Run fix, which writes it.", "E13005"))
+    graph = Graph(nodes, (), header_of(graph_def))
+    miscounted = list(structure.input_counts(graph))
+    graph = Graph(graph, outputs or find_outputs(graph), graph.header)
+    graph = endpoints.with_given_inputs(graph, given_shapes or {})
+    switches = {} if miscounted else inference_settings(graph)
+    findings += [*miscounted, *interface.inputs(graph, target, switches)]
+    findings += _findings_from_nodes(graph, chip, path)
+
+    as_converted = with_open_batches_at(graph, 1)
+    imported = Imported(as_converted)
+    if not miscounted:  # these rules take each op's inputs for granted
+        findings += inference.training_mode(graph, switches)
+        findings += inference.labels(graph, are_outputs_chosen=bool(outputs))
+        findings += _findings_from_tensors(graph, imported, chip)
+        findings += omg_limits(graph, imported) if target == "omg" else ()
+    if not _has_errors(findings):
+        findings += _tensorflow_errors(graph, imported)
+    multiply_adds = count_multiply_adds(graph, imported)
+    inputs = endpoints.inputs(graph, list(given_shapes or ()), switches)
+    notes = endpoints.order_notes(graph, inputs)
+    if not _has_errors(findings):
+        try:
+            findings += float16.activations(as_converted, imported, multiply_adds)
+        except CommandError as cause:
+            notes.append(f"Overflow in float16 was not tried. {first_line(cause)}")
+
+    weights, weight_bytes = count_weights(graph)
+    return Report(
+        path=path,
+        target=target,
+        chip=chip,
+        inputs=inputs,
+        outputs=endpoints.outputs(graph, imported, inputs),
+        findings=merge_repeats(findings),
+        notes=notes,
+        ai_cpu_ops={} if miscounted else count_ai_cpu_ops(graph, imported, chip),
+        weights=weights,
+        weight_bytes=weight_bytes,
+        multiply_adds=multiply_adds,
+        input_format=endpoints.input_format(graph, inputs),
+        needs_out_nodes=endpoints.needs_out_nodes(graph, imported),
+    )
+
+
+def _findings_from_nodes(graph: Graph, chip: Chip, path: Path) -> Iterator[Finding]:
+    yield from ops.unknown_ops(graph)
+    yield from control_flow.functions(graph, (path.parent / control_flow.FUNCTION_FILE).exists())
+    yield from control_flow.v1_control_flow(graph)
+    yield from structure.attributes(graph)
+    yield from structure.blank_constants(graph, chip)
+    yield from inference.variables(graph)
+    yield from float16.weights(graph)
+
+
+def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
+    yield from interface.outputs(graph, imported)
+    yield from ops.kernels(graph, chip)
+    yield from op_limits(graph, imported, chip)
+    yield from shapes.empty_tensors(graph, imported)
+    yield from shapes.data_dependent_shapes(graph, imported, chip)
+    yield from structure.layer_norm_scopes(graph, imported)
+
+
+def _has_errors(findings: list[Finding]) -> bool:
+    return any(finding.level == "error" for finding in findings)
+
+
+def _tensorflow_errors(graph: Graph, with_batch_of_one: Imported) -> Iterator[Finding]:
+    if with_batch_of_one.failure is None:
+        return
+    own_failure = Imported(graph).failure
+    if own_failure:
+        reason = f"TensorFlow itself refuses the graph: {own_failure}"
+        yield error(None, reason, "Check --input_shape, or export the graph again.", "E19999")
+    else:
+        reason = f"The graph does not work with a batch of 1: {with_batch_of_one.failure}"
+        yield error(None, reason, "Give its real batch size with --input_shape.", "E19999")

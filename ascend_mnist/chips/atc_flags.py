@@ -1,0 +1,47 @@
+"""The one place that spells atc's command, for `check`, scripts/atc.sh and `kit`."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Sequence
+
+from ascend_mnist.files.records import sha256
+from ascend_mnist.files.writing import replace_file
+
+_HEADING = "# atc's flags for the graph with this SHA-256: "
+
+
+@dataclass(frozen=True)
+class AtcCommand:
+    """Each field is the value of the atc flag of that name. None leaves the flag out."""
+
+    model: str
+    output: str  # without .om
+    soc_version: str | None  # omg, the converter before CANN, takes none
+    input_format: str | None = None
+    out_nodes: str | None = None
+    input_shape: str | None = None
+    dynamic_batch_size: str | None = None
+    insert_op_conf: str | None = None
+    keep_dtype: str | None = None
+
+    def flags(self) -> list[str]:
+        given = [f"--{name}={value}" for name, value in vars(self).items() if value is not None]
+        return ["--framework=3", *given]
+
+    def line(self, program: str = "atc") -> str:
+        """Quoted for a shell."""
+        return " ".join(shlex.quote(word) for word in (program, *self.flags()))
+
+
+def write_flags(graph: Path, flags: Sequence[str]) -> None:
+    """Writes GRAPH.flags, from which scripts/atc.sh converts the graph with no Python."""
+    lines = [f"{_HEADING}{sha256(graph)}", *flags]
+    with replace_file(Path(f"{graph}.flags"), _is_flags_file) as partial:
+        partial.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def _is_flags_file(path: Path) -> bool:
+    return path.read_bytes().startswith(_HEADING.encode())

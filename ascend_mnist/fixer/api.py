@@ -1,0 +1,90 @@
+"""`ascend_mnist.fix`, which the verb calls too."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
+from ascend_mnist.chips.atc_flags import write_flags
+from ascend_mnist.errors import InputError
+from ascend_mnist.files.description import Description, write_description
+from ascend_mnist.files.writing import replace_file, require_replaceable
+from ascend_mnist.fixer.job import Job
+from ascend_mnist.fixer.report import FixReport
+from ascend_mnist.fixer.request import Request
+from ascend_mnist.fixer.steps import fix_model
+from ascend_mnist.graph.inputs import parse_input_shape, sizes_text
+from ascend_mnist.graph.ops import VARIABLES
+from ascend_mnist.loaders.opening import open_source
+from ascend_mnist.loaders.reading import read_graph_def
+from ascend_mnist.runtime.quiet import quietly
+
+
+@quietly()
+def fix(
+    model: Any,
+    output: str | os.PathLike[str],
+    *,
+    outputs: str | Sequence[str] = (),
+    input_shape: str = "",
+    set: Mapping[str, float | str] | str | Sequence[str] = (),
+    signature: str | None = None,
+    soc_version: str = DEFAULT_SOC_VERSION,
+    target: str = "atc",
+    progress: Callable[[str], None] = lambda step: None,
+) -> FixReport:
+    """Writes a model as a frozen graph for atc, after comparing that graph with the model.
+
+    `model` is a path, a Keras model, or a tf.function with a signature. The keywords are the
+    verb's flags: `outputs=["boxes", "scores"]`, `input_shape="x:1,224,224,3"`,
+    `set={"is_training": False}`. `progress` is called with the name of each step.
+
+    Raises InputError if the call or the model is unusable, and CommandError if errors remain or
+    the result differs from the model. Nothing is written then.
+    """
+    shapes = parse_input_shape(input_shape)
+    request = Request(
+        model=model,
+        output=Path(output),
+        outputs=outputs.replace(",", " ").split() if isinstance(outputs, str) else list(outputs),
+        input_shape={edge: sizes_text(shape) for edge, shape in shapes.items()},
+        settings=_settings(set),
+        signature=signature,
+        soc_version=find_chip(soc_version).name,
+        target=target,
+    )
+    progress("Reading the model")
+    source = open_source(model, signature, shapes)
+    _require_writable(request.output, source.files)
+    graph_def, report = fix_model(Job.start(request, source), shapes, progress)
+    with replace_file(request.output, Path.is_file) as partial:
+        partial.write_bytes(graph_def.SerializeToString(deterministic=True))
+    write_flags(request.output, report.graph_flags())
+    write_description(request.output, Description(states=report.states))
+    return report
+
+
+def _settings(given: Mapping[str, float | str] | str | Sequence[str]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {name: str(value) for name, value in given.items()}
+    assignments = [given] if isinstance(given, str) else given
+    return {name: value for name, _, value in (text.partition("=") for text in assignments)}
+
+
+def _require_writable(output: Path, model_files: Sequence[Path]) -> None:
+    """Only an earlier frozen graph may be replaced, and never the input."""
+    if output.is_dir():
+        raise InputError(f"--output names a file, and {output} is a folder.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in model_files):
+        raise InputError(f"{output} is part of the model, which fix never alters. Choose another.")
+    require_replaceable(output, _is_frozen_graph)
+
+
+def _is_frozen_graph(path: Path) -> bool:
+    try:
+        graph_def, is_text = read_graph_def(path)
+    except InputError:
+        return False
+    return not is_text and not any(node.op in VARIABLES for node in graph_def.node)

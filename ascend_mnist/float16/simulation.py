@@ -1,0 +1,134 @@
+"""Simulates a chip that stores weights and activations in float16.
+
+Each op still computes in float32, and values are rounded on their way from one node to the next.
+So sums within a layer, its bias included, stay in float32, as they do in the chip's cube unit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Collection, Iterator
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.nodes import (
+    const_value,
+    data_inputs,
+    new_const,
+    new_node,
+    new_placeholder,
+    node_name,
+    port,
+    type_attr,
+    with_inputs,
+)
+from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS
+
+# These leave no kernel on the chip, so there is nothing in them to round or to keep.
+_PASS_THROUGH = (
+    *("Identity", "IdentityN", "StopGradient", "Snapshot"),
+    *("Switch", "Merge", "Enter", "Exit", "NextIteration"),
+)
+# These only pick or move values, so rounding after them equals rounding before, and is less work.
+_ORDER_KEEPING = ("MaxPool", "Relu", "Relu6", "Reshape", "Squeeze")
+_HALF, _SINGLE = type_attr(tf.float16), type_attr(tf.float32)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A place where a float32 tensor is rounded."""
+
+    tensor: str
+    reader: str | None  # None for an output of the graph
+    slot: int  # among the reader's inputs, or the graph's outputs
+    makers: frozenset[str]  # the kernels whose result it is. A weight or an input has none
+
+    @property
+    def nodes(self) -> frozenset[str]:
+        """The tensor stays float32 here only if all of these are kept."""
+        return self.makers | {self.reader} if self.reader else self.makers
+
+
+def rounded_to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
+    """The nodes in `keep` stay in float32, as by atc's --keep_dtype. The outputs get new names."""
+    places = roundings(graph, Imported(graph))
+    rounded, _ = with_roundings(graph, [each for each in places if not each.nodes.issubset(keep)])
+    return rounded.pruned_to(rounded.outputs)
+
+
+def roundings(graph: Graph, imported: Imported) -> list[Rounding]:
+    # The rest is constant, and atc works it out in float32 before it rounds.
+    computed = graph.descendants(node.name for node in graph.of_type("Placeholder"))
+
+    def makers(tensor: str) -> frozenset[str]:
+        found = reachable([tensor], lambda name: _unrounded_inputs(graph, graph[name]))
+        without_kernel = ("Placeholder", *_PASS_THROUGH)
+        return frozenset(name for name in found & computed if graph[name].op not in without_kernel)
+
+    def candidates() -> Iterator[Rounding]:
+        for node in graph:
+            if node.name in computed:
+                # A batch norm's statistics are float32 whatever the type of its data.
+                edges = data_inputs(node)[: 1 if node.op in BATCH_NORMS else None]
+                for slot in range(len(_unrounded_inputs(graph, node)), len(edges)):
+                    yield Rounding(edges[slot], node.name, slot, makers(edges[slot]))
+        for slot, output in enumerate(graph.outputs):
+            yield Rounding(output, None, slot, makers(output))
+
+    def is_float32(edge: str) -> bool:
+        tensor = imported.tensor(edge)
+        return tensor is not None and tensor.dtype == tf.float32
+
+    return [place for place in candidates() if place.nodes and is_float32(place.tensor)]
+
+
+def with_roundings(
+    graph: Graph, places: list[Rounding], switchable: bool = False
+) -> tuple[Graph, list[str]]:
+    """Every node keeps its name, and gives its value before rounding.
+
+    If `switchable`, each place gets a bool input that turns it on. Also returns their names.
+    """
+    nodes, outputs, switches = dict(graph.nodes), list(graph.outputs), []
+    for index, place in enumerate(places):
+        added = _rounded(graph, place.tensor)
+        rounded = added[-1].name
+        if switchable:
+            switches.append(f"{rounded}/on_{index}")
+            choice = [switches[-1], rounded, place.tensor]
+            added.append(new_placeholder(switches[-1], tf.bool, ()))
+            added.append(new_node("Select", f"{rounded}/chosen_{index}", choice, T=_SINGLE))
+        nodes.update((node.name, node) for node in added)
+        if place.reader is None:
+            outputs[place.slot] = added[-1].name
+        else:
+            inputs = list(nodes[place.reader].input)
+            inputs[place.slot] = added[-1].name
+            nodes[place.reader] = with_inputs(nodes[place.reader], inputs)
+    return Graph(nodes.values(), outputs, graph.header), switches
+
+
+def _rounded(graph: Graph, tensor: str) -> list[tf.NodeDef]:
+    """The last of these nodes gives the tensor, rounded."""
+    name = graph.unused_name(f"{node_name(tensor)}/rounded_{port(tensor)}")
+    source = graph.source(tensor)
+    if source.op == "Const":  # TensorFlow would cast a large one anew in every run
+        with np.errstate(over="ignore"):
+            value = const_value(source).astype(np.float16).astype(np.float32)
+        return [new_const(name, value, source.input)]
+    return [
+        new_node("Cast", f"{name}/half", [tensor], SrcT=_SINGLE, DstT=_HALF),
+        new_node("Cast", name, [f"{name}/half"], SrcT=_HALF, DstT=_SINGLE),
+    ]
+
+
+def _unrounded_inputs(graph: Graph, node: tf.NodeDef) -> list[str]:
+    """The leading inputs that a node reads as they are, because its result is rounded instead."""
+    edges = data_inputs(node)
+    if node.op in _PASS_THROUGH:
+        return edges
+    ends_layer = node.op == "BiasAdd" and graph[edges[0]].op in ("MatMul", *CONVOLUTIONS)
+    return edges[:1] if ends_layer or node.op in _ORDER_KEEPING else []

@@ -1,0 +1,112 @@
+"""Finds the Keras that reads a file as its writer meant it, or says what to install."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import re
+from typing import Any, Iterator
+from unittest import mock
+
+import tensorflow.compat.v1 as tf
+
+from ascend_mnist.errors import InputError
+from ascend_mnist.loaders.keras_safety import LIVE_MODEL, arguments, objects_in
+from ascend_mnist.loaders.keras_storage import StoredModel
+
+_TENSORFLOW = tuple(map(int, tf.__version__.split(".")[:2]))
+_FIRST_WITH_KERAS_3 = (2, 16)
+_UNDER_TENSORFLOW_1 = f"Install Python 3.7, tensorflow==1.15.5 and keras==2.2.4. {LIVE_MODEL}"
+
+
+def keras_for(stored: StoredModel) -> Any:
+    """Keras 3 fails on many files of Keras 2, and gives some layers another meaning."""
+    written = f"{stored.path} was written by Keras {stored.version or 'of an unknown version'}"
+    if not stored.version.startswith(("2", "3")):
+        raise InputError(f"{written}, which no Keras of today reads.\n{_UNDER_TENSORFLOW_1}")
+    if _TENSORFLOW < _FIRST_WITH_KERAS_3:
+        if stored.version.startswith("3"):
+            raise InputError(
+                f"{written}, and TensorFlow {tf.__version__} has Keras 2.\nRun fix in another "
+                "environment, with Python 3.10 or later: pip install tensorflow"
+            )
+        return importlib.import_module("tensorflow").keras
+    if stored.version.startswith("3"):
+        keras = importlib.import_module("keras")
+        if keras.backend.backend() != "tensorflow":
+            raise InputError(f"{written}. Set KERAS_BACKEND=tensorflow before Keras is imported.")
+        return keras
+    try:
+        return importlib.import_module("tf_keras")
+    except ImportError as error:
+        raise InputError(
+            f"{written}, and only Keras 2 reads it rightly.\n"
+            f'Install that with: pip install "tf-keras=={_TENSORFLOW[0]}.{_TENSORFLOW[1]}.*"'
+        ) from error
+
+
+def require_same_meaning(stored: StoredModel) -> None:
+    """Refuses what is known to load with no error, and then to compute something else."""
+    is_keras_3_h5 = stored.version.startswith("3") and stored.suffix == ".h5"
+    is_standalone = stored.version.startswith(("2.2.", "2.3.")) and "-tf" not in stored.version
+    is_before_2_7 = bool(re.match(r"2\.[0-6]\.", stored.version))
+    for layer, _, part in objects_in(stored.config):
+        name, given = part["class_name"], arguments(part)
+        axis = given.get("axis", 0)
+        is_one_axis = isinstance(axis, int) or (isinstance(axis, list) and len(axis) == 1)
+        if is_keras_3_h5 and not stored.json_file and not is_one_axis:
+            cause = "Keras 3 forgets its axes when it reads an .h5"
+            advice = 'Save the model as .keras, or call ascend_mnist.fix(model, "model.pb") on it.'
+        elif stored.backend == "theano" and "Conv" in name:
+            cause, advice = "Theano stored its kernel flipped", _UNDER_TENSORFLOW_1
+        elif is_standalone and given.get("interpolation") == "bilinear":
+            cause, advice = f"Keras {stored.version} placed pixels otherwise", _UNDER_TENSORFLOW_1
+        elif name == "RandomCrop" and is_before_2_7 != (_TENSORFLOW < (2, 7)):
+            cause = "Keras has changed how it resizes since 2.6"
+            advice = f"Run fix with the TensorFlow that has Keras {stored.version}."
+        else:
+            continue
+        raise InputError(
+            f"The layer {layer} of {stored.path} would load wrongly: {cause}.\n{advice}"
+        )
+
+
+@contextlib.contextmanager
+def as_written(keras: Any, stored: StoredModel) -> Iterator[dict[str, Any]]:
+    """Gives the custom objects with which each name means what it meant to the file's writer."""
+    if stored.version.startswith("3"):
+        # Keras 3.4 wrote OrthogonalInitializer. That is still public, but the loader forgot it.
+        public = {f"keras.initializers.{n}": v for n, v in vars(keras.initializers).items()}
+        with mock.patch.dict(keras.src.api_export.REGISTERED_NAMES_TO_OBJS, public):
+            yield {"Functional": _in_stored_order(keras)}
+        return
+    layers = keras.layers
+    names = {
+        "relu6": tf.nn.relu6,  # from the first MobileNet
+        # These need a GPU. Keras itself converts their weights for the plain layers.
+        "CuDNNLSTM": functools.partial(layers.LSTM, recurrent_activation="sigmoid"),
+        "CuDNNGRU": functools.partial(layers.GRU, recurrent_activation="sigmoid", reset_after=True),
+    }
+    grus = [part for _, _, part in objects_in(stored.config) if part["class_name"] == "GRU"]
+    if any("reset_after" not in arguments(part) for part in grus):  # it came later, as the default
+        names["GRU"] = functools.partial(layers.GRU, reset_after=False)
+    yield names
+
+
+def _in_stored_order(keras: Any) -> type:
+    """Keras 3 hands out the weights by each layer's position in the model.
+
+    It also rebuilds an OrderedDict of outputs as a sorted one, which moves the layers.
+    """
+
+    class Functional(keras.Model):
+        @classmethod
+        def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+            positions = {layer["name"]: index for index, layer in enumerate(config["layers"])}
+            model = keras.Model.from_config(config, custom_objects)
+            for layers in (model._operations, model._layers):
+                layers[:] = sorted(layers, key=lambda layer: positions.get(layer.name, -1))
+            return model
+
+    return Functional

@@ -1,0 +1,128 @@
+"""Reads a model's weights from its checkpoint, without running the graph's own restore op."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+from ascend_mnist.errors import InputError, first_line
+from ascend_mnist.graph.functions import inline_calls
+from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.graph.limits import MOST_UNPACKED_BYTES, require_at_most
+from ascend_mnist.graph.nodes import port
+from ascend_mnist.graph.safety import require_safe, with_functions
+from ascend_mnist.loaders.checkpoint_files import weight_files
+from ascend_mnist.loaders.running import Run
+from ascend_mnist.loaders.source import Weights
+from ascend_mnist.loaders.updates import variable_of
+
+_RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
+# Real models use these while they load. We run none of them: atc has no tables or iterators.
+_ORDINARY_SET_UP = re.compile("Restore|Table|Iterator|Dataset|Options")
+
+
+class Checkpoint:
+    def __init__(self, prefix: Path) -> None:
+        self.prefix = prefix
+        self.files = weight_files(prefix)
+        # TensorFlow takes [, * and \ in a path for a pattern, so it gets links with plain names.
+        self._links = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, self._links, ignore_errors=True)
+        for file in self.files:
+            suffix = file.name[len(prefix.name) :]
+            Path(self._links, f"weights{suffix}").symlink_to(file.resolve())
+        has_index = any(file.suffix == ".index" for file in self.files)
+        with self._errors_explained():
+            pattern = f"{self._links}/weights{'' if has_index else '*'}"
+            self._reader = tf.train.NewCheckpointReader(pattern)
+            self.shapes = self._reader.get_variable_to_shape_map()
+        declared = sum(np.prod(shape, dtype=float) for shape in self.shapes.values())
+        stored = sum(file.stat().st_size for file in self.files)
+        what = f"The weights that {prefix} declares but does not hold"
+        require_at_most(declared - stored, MOST_UNPACKED_BYTES, what)
+
+    def read(self, key: str) -> np.ndarray | None:
+        if key not in self.shapes:
+            return None
+        with self._errors_explained():
+            value = self._reader.get_tensor(key)
+        return np.asarray(value, object if isinstance(value, bytes) else None)
+
+    def keys_by_object(self) -> dict[int, str]:
+        """TensorFlow 2 numbers a model's objects. This gives each variable's key by its number."""
+        with self._errors_explained():
+            stored = self._reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
+        return {
+            number: value.checkpoint_key
+            for number, each in enumerate(TrackableObjectGraph.FromString(stored).nodes)
+            for value in each.attributes
+            if value.name == "VARIABLE_VALUE"
+        }
+
+    @contextlib.contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
+            cause = first_line(error).replace(f"{self._links}/weights", str(self.prefix))
+            raise InputError(
+                f"The weights in {self.prefix} are damaged or incomplete: {cause}"
+            ) from error
+
+
+def require_safe_set_up(graph_def: tf.GraphDef, names: Sequence[str]) -> None:
+    """A model that reaches outside the process to load cannot be loaded as its author meant."""
+    nodes = {node.name: node for node in graph_def.node}
+    needed = [nodes[name] for name in sorted(reachable(names, lambda name: nodes[name].input))]
+    ops = {node.op for node in with_functions(needed, graph_def.library)}
+    require_safe(needed, graph_def.library, also=set(filter(_ORDINARY_SET_UP.search, ops)))
+
+
+def assigned_weights(graph: Graph, set_up: Sequence[str], checkpoint: Checkpoint | None) -> Weights:
+    """What the nodes of `set_up` would assign, in turn: a restore op, then an initialiser."""
+    assigned = {}
+    for name in set_up:
+        part = inline_calls(graph.pruned_to([name]))
+        for write in part.of_type("Assign", "AssignVariableOp"):
+            variable = variable_of(part, write.input[0])
+            if variable is not None:
+                assigned[variable.name] = (part, write.input[1])
+
+    @functools.lru_cache(maxsize=None)
+    def weights(name: str) -> np.ndarray | None:
+        return _value(*assigned[name], checkpoint, weights) if name in assigned else None
+
+    return weights
+
+
+def _value(graph: Graph, edge: str, checkpoint: Checkpoint | None, weights: Weights) -> Any:
+    while graph[edge].op == "Identity":
+        edge = graph[edge].input[0]
+    if graph[edge].op in _RESTORES:
+        return _restored(graph, edge, checkpoint)
+    return Run(graph, weights, [{}], [edge]).results()[0][0]
+
+
+def _restored(graph: Graph, edge: str, checkpoint: Checkpoint | None) -> np.ndarray | None:
+    def text(index: int) -> str:
+        strings = graph.source(graph[edge].input[index]).attr["value"].tensor.string_val
+        return str(strings[min(port(edge), len(strings) - 1)].decode()) if strings else ""
+
+    value = checkpoint.read(text(1)) if checkpoint else None
+    if value is None or graph[edge].op == "Restore" or not text(2):
+        return value
+    # A part of a partitioned variable, as "8 3 0,4:-": the whole shape, then start,length by axis.
+    parts = [re.findall(r"\d+", part) for part in text(2).split()[-1].split(":")]
+    return value[
+        tuple(slice(int(p[0]), int(p[0]) + int(p[1])) if p else slice(None) for p in parts)
+    ]

@@ -1,0 +1,1 @@
+"""From files to pixels and labels. Nothing here imports TensorFlow."""
