@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.commands.graph_report import add_chip_flags, report_text
@@ -34,15 +34,13 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = new_parser("fix", __doc__)
-    parser.add_argument("model", type=Path, help="a file, a folder or a checkpoint's prefix")
-    parser.add_argument("--output", type=Path, required=True, help="the .pb to write")
+def add_fix_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that say which part of a model to take, for each command that runs fix."""
     parser.add_argument("--outputs", default="", help="node names, separated by commas")
     parser.add_argument(
         "--input_shape",
         default="",
-        help="such as x:1,224,224,3. -1 stays open. Naming an inner tensor cuts the graph there",
+        help="such as x:1,224,224,3. -1 is dynamic. Naming an inner tensor cuts the graph there",
     )
     parser.add_argument(
         "--set",
@@ -52,6 +50,19 @@ def _parser() -> argparse.ArgumentParser:
         help="a fixed value for an input",
     )
     parser.add_argument("--signature", metavar="NAME", help="which one of a SavedModel to take")
+
+
+def fix_keywords(flags: argparse.Namespace) -> dict[str, Any]:
+    """Turns the flags of `add_fix_flags` that the user gave into keywords of `ascend_mnist.fix`."""
+    names = ("outputs", "input_shape", "set", "signature")
+    return {name: getattr(flags, name) for name in names if getattr(flags, name)}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = new_parser("fix", __doc__)
+    parser.add_argument("model", type=Path, help="a file, a folder or a checkpoint's prefix")
+    parser.add_argument("--output", type=Path, required=True, help="the .pb to write")
+    add_fix_flags(parser)
     add_chip_flags(parser)
     return parser
 
