@@ -1,4 +1,4 @@
-"""Finds the cause in the log of a failed atc or omg run, and says what to do."""
+"""Finds the cause in the log of atc, of a program on a board, or of a training run."""
 
 from __future__ import annotations
 
@@ -8,45 +8,41 @@ from pathlib import Path
 
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.errors import InputError
-from ascend_mnist.logs.messages import Message
-from ascend_mnist.logs.reading import Run, read_runs
-from ascend_mnist.logs.titles import title_of
+from ascend_mnist.logs.explain import errors_of, explain_errors, harmless_lines
+from ascend_mnist.logs.reading import Message, Run, read_runs
 from ascend_mnist.runtime.startup import load_tensorflow
-
-_MOST_MESSAGES = 5
 
 
 def main(argv: list[str]) -> int:
     parser = new_parser("explain", __doc__)
-    parser.add_argument("log", type=Path, help="what atc or omg printed")
+    parser.add_argument("log", type=Path, help="what the program printed")
     parser.add_argument("--graph", type=Path, help="the graph that failed, to show the node")
+    parser.add_argument(
+        "--origin",
+        choices=("atc", "board", "training"),
+        help="the program that wrote the log (default: what the log shows)",
+    )
     flags = parser.parse_args(argv)
     if not flags.log.exists() or flags.log.is_dir():
         raise InputError(f"{flags.log} is not a file.")
     with flags.log.open("rb") as file:
         encoding = json.detect_encoding(file.peek(4))  # PowerShell saves a log as UTF-16
-        runs = read_runs(io.TextIOWrapper(file, encoding, errors="replace"))
+        runs = read_runs(io.TextIOWrapper(file, encoding, errors="replace"), flags.origin)
 
-    last = runs[-1]
-    errors = _distinct([message for run in reversed(runs) for message in run.errors])
+    last, errors = runs[-1], errors_of(runs)
     if not last.errors:
         print(_outcome(last, flags.log, has_earlier_errors=bool(errors)))
     elif any(run.outcome == "succeeded" for run in runs):
         print("The log reports a success, but what came after it went wrong.")
-    for rank, message in enumerate(errors[:_MOST_MESSAGES]):
-        print(_explained(message, "Also" if rank else "Cause"))
-    if len(errors) > _MOST_MESSAGES:
-        print(f"The log has {len(errors) - _MOST_MESSAGES} more errors.")
-    for message in _distinct(last.harmless)[:_MOST_MESSAGES]:
-        title = title_of(message.code or "")
-        print(f"Harmless: {message.lines[0]}" + (f" ({title})" if title else ""))
+    if errors:
+        print(explain_errors(errors))
+    if errors and errors[0].origin == "unknown":
+        print("The log does not show which program wrote it. For exact advice, pass --origin.")
+    for line in harmless_lines(last):
+        print(line)
     if flags.graph and errors:
         print(_failing_node(flags.graph, errors))
     return 0 if last.errors or last.outcome == "succeeded" else 1
-
-
-def _distinct(messages: list[Message]) -> list[Message]:
-    return list({tuple(message.lines): message for message in messages}.values())
 
 
 def _outcome(run: Run, log: Path, has_earlier_errors: bool) -> str:
@@ -63,23 +59,6 @@ def _outcome(run: Run, log: Path, has_earlier_errors: bool) -> str:
             "crashed or was killed. If memory ran out, set TE_PARALLEL_COMPILER=1, or add swap."
         )
     return f"{log} holds no error line."
-
-
-def _explained(message: Message, heading: str) -> str:
-    cause, title = message.cause, title_of(message.code or "")
-    if cause:
-        lines = [f"{heading}: {cause.meaning}"]
-    elif title:
-        lines = [f"{heading}: {title.replace('_', ' ').capitalize()}."]
-    else:
-        lines = [f"{heading}: We do not know this error. The log says:"]
-    lines += [f"  | {line}" for line in message.excerpt()]
-    if title:
-        lines.append(f"Code: {message.code}, which today's CANN calls {title}")
-    lines += [f"At: {name}" for name in message.named_nodes()[:1]]
-    if cause:
-        lines.append(f"What to do: {cause.advice}")
-    return "\n".join(lines)
 
 
 def _failing_node(path: Path, errors: list[Message]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import data_inputs
-from ascend_mnist.logs.messages import Message
+from ascend_mnist.logs.reading import Message
 from ascend_mnist.tensors import shape_text
 
 

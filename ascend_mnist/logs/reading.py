@@ -1,12 +1,71 @@
-"""Splits a converter's log into its runs, and picks out the errors of each."""
+"""Splits a log into its runs, and finds the origin and the errors of each."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Iterable
+from typing import Collection, Iterable
 
-from ascend_mnist.logs.messages import Message
+from ascend_mnist.logs.causes import Cause, find_cause, title_of
+
+_NAME = r"([\w./-]*\w)"
+# The ways in which the converters point at a node, the surest first.
+_NODE_PATTERNS = (
+    rf"{_NAME}\((?-i:[A-Z])\w+\) (?:infer )?failed",  # conv1(Conv2D) infer failed
+    rf"\bcompile op \[?{_NAME}",
+    rf"\[{_NAME}\],? optype",
+    # This comes after them, because a kernel also writes op[conv2d] for its own type.
+    rf"\b(?:op|node)[ _]?(?:name)?\s?[\[:=]\s?\[?{_NAME}",  # Op [conv1], node:conv1
+    rf"\bop name {_NAME} specified",
+    rf"\b(?:of|for|at|data) (?:op|node) {_NAME}",
+)
+_OP_TYPE = r"\b(?:op ?type|of type) ?[\[:]? ?(\w+)"
+_LINES_SHOWN = 10
+
+
+@dataclass
+class Message:
+    code: str | None
+    lines: list[str]
+    origin: str = "unknown"
+
+    @property
+    def cause(self) -> Cause | None:
+        found = find_cause(self.code, self.lines, self.origin)
+        return found[0] if found else None
+
+    def excerpt(self) -> list[str]:
+        """The first lines, and wherever they are, those that hold the cause and the node."""
+        found = find_cause(self.code, self.lines, self.origin)
+        wanted = [*self.lines[:_LINES_SHOWN], found[1] if found else ""]
+        for name in self.named_nodes()[:1]:
+            wanted.append(next(line for line in self.lines if name in line))
+        return [line for line in dict.fromkeys(self.lines) if line in wanted]
+
+    def named_nodes(self) -> list[str]:
+        return [name for pattern in _NODE_PATTERNS for name in self._find_all(pattern)]
+
+    def named_op_types(self) -> list[str]:
+        return self._find_all(_OP_TYPE)
+
+    def node_among(self, names: Collection[str]) -> str | None:
+        """Knowing a graph's names, we also find one that the message only mentions."""
+        for named in self.named_nodes():
+            # atc names a fused node by joining the names of its parts.
+            first_parts = [name for name in names if named.startswith(name)]
+            longest = max(first_parts, key=len, default="")
+            if longest == named or named[len(longest) :] in names or "/" in longest:
+                return longest
+        # A plain word such as "input" in running text is seldom meant as a name.
+        quoted = self._find_all(rf"""(?:[\[('"]|\b(?:op|node) ){_NAME}""")
+        unusual = [
+            word for word in self._find_all(_NAME) if not word.islower() or not word.isalpha()
+        ]
+        return next((word for word in quoted + unusual if word in names), None)
+
+    def _find_all(self, pattern: str) -> list[str]:
+        return re.findall(pattern, "\n".join(self.lines), re.IGNORECASE)
+
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CODE = r"([EW][A-Z0-9][0-9]{4})"
@@ -18,7 +77,18 @@ _UNCODED = re.compile(
     r"|atc: (未找到命令|No such file)|Segmentation fault|core dumped|Bus error"
     r"|Illegal instruction|terminate called|\bKilled\b|\bAborted\b|已杀死|段错误|核心已转储"
     r"|unknown command line flag|version `[\w.]+' not found"
+    r"|ra rdev init failed|is v1 control operator|Table not initialized|undefined symbol"
 )
+# The status of a call into CANN's runtime, such as "errorCode = 507033".
+_STATUS = re.compile(r"(?:code|ret|result|status|error|return)\D{0,12}\b([1235]\d{5})\b", re.I)
+# What only one kind of program prints. Training also prints the other two, so it comes first.
+_ORIGINS = {
+    "training": re.compile(
+        r"GeOp|npu_bridge|npu_device|tf_adapter|tensorflow[./](python|core)|HCCL|hccl|\bE[IJ]\d{4}"
+    ),
+    "atc": re.compile(r"(?i:\b(atc|omg)\b)|\bFMK\b|te_fusion|\btbe\b|ForkServerPoolWorker"),
+    "board": re.compile(r"(?i:\bacl(\b|rt|mdl|lite))|ASCENDCL|rtSetDevice|msame|ais_bench"),
+}
 _LOG_LINE = re.compile(r"\[(DEBUG|INFO|EVENT|WARN|WARNING)\]")
 _SAYS_NOTHING = re.compile(r"(Inner|Internal) Error!?$", re.IGNORECASE)
 # atc looks for custom ops in a folder that most installs lack.
@@ -32,18 +102,27 @@ _LONGEST_LINE = 2000
 @dataclass
 class Run:
     outcome: str | None = None  # "started", and then "succeeded" or "failed"
+    signs: set[str] = field(default_factory=set)  # the origins whose words its lines hold
     errors: list[Message] = field(default_factory=list)  # the likeliest cause first
     harmless: list[Message] = field(default_factory=list)
 
 
-def read_runs(lines: Iterable[str]) -> list[Run]:
-    """In the order of the log. Whatever goes wrong after a success counts as a run of its own."""
+def read_runs(lines: Iterable[str], origin: str | None = None) -> list[Run]:
+    """Lists the runs in the order of the log. What goes wrong after a success is a run of its own.
+
+    `origin` is "atc", "board" or "training". Without it, the words of each run decide.
+    """
     reader = _Reader()
     for line in lines:
         reader.read(_COLOUR.sub("", line).rstrip()[:_LONGEST_LINE])
+    found = "unknown"
     for run in reader.runs:
+        shown = (name for name in _ORIGINS if name in run.signs)
+        found = "atc" if run.outcome else next(shown, found)
+        for message in run.errors:
+            message.origin = origin or found
         run.errors.sort(key=_vagueness)
-    return [run for run in reader.runs if run != Run()] or [Run()]
+    return [run for run in reader.runs if run.outcome or run.errors or run.harmless] or [Run()]
 
 
 class _Reader:
@@ -61,6 +140,10 @@ class _Reader:
             self._open = None
 
         text = line.strip()
+        signs = {name for name, words in _ORIGINS.items() if words.search(text)}
+        if signs - {"atc"} and self.runs[-1].outcome == "succeeded":
+            self._begin(None)
+        self.runs[-1].signs |= signs
         if not text or (_LOG_LINE.match(text) and not _CODED.search(text)):
             return
         coded = _CODED.search(text)
@@ -68,14 +151,18 @@ class _Reader:
         if self._open and self._continues(self._open, line, code):
             if len(self._open.lines) < _MOST_LINES:
                 self._open.lines.append(text)
-        elif code or _UNCODED.search(text):
-            self._add(Message(code, [text]))
+        elif code or _status_in(text) or _UNCODED.search(text):
+            self._add(Message(code or _status_in(text), [text]))
         else:
             self._open = None
 
     def _continues(self, message: Message, line: str, code: str | None) -> bool:
         if code:
             return code == message.code and bool(_SAYS_NOTHING.search(message.lines[-1]))
+        if (message.code or "").isdigit():  # a status has one line
+            return False
+        if _status_in(line) and message.code is None:
+            return False
         if _UNCODED.search(line.strip()) and "[FUNC:" not in line:
             # omg spreads one error over several [ERROR] lines, and names the node in a later one.
             return message.code is None and not _HARMLESS.search(line)
@@ -107,6 +194,10 @@ class _Reader:
     def _begin(self, outcome: str | None) -> None:
         self.runs.append(Run(outcome))
         self._open = None
+
+
+def _status_in(line: str) -> str | None:
+    return next((status for status in _STATUS.findall(line) if title_of(status)), None)
 
 
 def _vagueness(message: Message) -> int:

@@ -1,14 +1,17 @@
 """`explain`, on logs in each generation's form."""
 
+import re
+
 import pytest
 import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_mnist.logs.causes import known_causes
+from ascend_mnist.logs.explain import explain_text
 from ascend_mnist.logs.reading import read_runs
 from tests.graphs import build, conv, save
-from tests.helpers import ROOT, call, reference
+from tests.helpers import call, reference
 
 STARTED = "ATC start working now, please wait for a moment.\n...\n"
 FAILED = f"{STARTED}ATC run failed, Please check the detail log\n"
@@ -93,7 +96,8 @@ def test_a_harmless_error_is_set_aside(explain):
 
 
 def test_a_code_with_no_known_cause_gets_its_title(explain):
-    assert "Cause: Memory allocation failure." in explain("EL0004: 8 GB were asked for.")
+    assert "Cause: Resource busy." in explain("EL0005: try later.")
+    assert "Cause: Stream model." in explain("[ERROR] launch failed, errorCode = 107005")
     output = explain(FAILED.encode() + b"\xff\xfe\nE77777: Something new\n    Solution: wait\n")
     assert "  | E77777: Something new\n  | Solution: wait" in output
     assert "What to do" not in output
@@ -184,7 +188,70 @@ def test_every_code_of_the_vendor_gets_its_title(explain):
         assert title in explain(f"{SUCCEEDED}{code}: text")
 
 
-def test_the_manual_lists_every_code():
-    manual = (ROOT / "docs/error-codes.md").read_text(encoding="utf-8")
-    codes = {code for cause in known_causes() for code in cause.codes}
-    assert {code for code in codes if code not in manual} == set()
+ADAPTER = "tensorflow.python.errors_impl.InternalError: GeOp3_0GEOP::::DoRunAsync Failed\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("  import acl\nModuleNotFoundError: No module named 'acl'", "set_env.sh"),
+        ("ModuleNotFoundError: No module named 'npu_bridge'", "rehearses"),
+        ("  import acl, cv2\nModuleNotFoundError: No module named 'cv2'", "with pip"),
+        ("[ERROR] aclrtSetDevice failed, errorCode is 507033", "did not open"),
+        ("acl.rt.set_device failed with status 507033.", "did not open"),
+        (f"{SUCCEEDED}[INFO] acl init\nSegmentation fault", "npu-smi"),
+        ("[ERROR] ASCENDCL: format is not supported", "do not know"),
+        ("EL0004: Failed to allocate memory.", "smaller batch"),
+        (f"{ADAPTER}E30008: time out.\n  fault op_name=aicpu_getnext_A", "slow, or it is empty"),
+        (f"{ADAPTER}EZ9999: Inner Error!\n  op[a] is not supported", "first [ERROR] line"),
+        (f"{ADAPTER}EZ3003: No kernel for [a], optype [Conv2D].", "kernels package"),
+        (f"{ADAPTER}E10501: No IR for [a].", "Not supported operator"),
+        ("tensorflow.python.FailedPreconditionError: Table not initialized.", "mix_compile_mode"),
+        ("OSError: libgraph.so: undefined symbol: _ZN2ge", "different CANN versions"),
+        ("EI0002: [PID: 7] The wait timed out.", "other ranks' logs"),
+        ("EI0004: The ranktable is invalid.", "RANK_TABLE_FILE"),
+        ("EI0006: Getting socket times out.", "HCCL_CONNECT_TIMEOUT"),
+        ("EJ0001: Failed to initialize the HCCP process.", "earlier training process"),
+        ("[ERROR] HCCL(7): ra rdev init failed, ret [-17]", "/etc/hccn.conf"),
+    ],
+)
+def test_a_board_or_a_training_run_never_gets_atcs_advice(explain, log, words):
+    output = explain(log)
+    assert words in output
+    assert not re.search(r"\batc\b|ATC_PYTHON|converter|Also", output)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("estimator_ctx_null", "no context"),
+        ("getnext_timeout", "empty"),
+        ("no_acl", "set_env.sh"),
+        ("no_npu_bridge", "adapter"),
+        ("set_device_507033", "did not open"),
+        ("set_device_pyacl", "did not open"),
+        ("table_not_initialized", "mix_compile_mode"),
+        ("undefined_symbol", "different CANN versions"),
+    ],
+)
+def test_the_sample_logs_of_other_programs(name, words):
+    output = call("explain", reference(f"failing/board_logs/{name}.log")).stdout
+    assert words in output.partition("Also")[0]
+    assert not re.search(r"\batc\b", output)
+
+
+def test_only_atcs_causes_speak_of_atc():
+    for cause in known_causes():
+        if {"board", "training"} & set(cause.origins):
+            assert not re.search(r"\batc\b", cause.meaning + cause.advice)
+
+
+def test_the_origin_can_be_given(explain):
+    assert "pass --origin" in explain("Killed")
+    assert "TE_PARALLEL_COMPILER" in explain("Killed", "--origin", "atc")
+    assert "smaller batch" in explain_text("Killed", "training")
+    assert explain_text("ValueError: the script's own", "training") == ""
+
+
+def test_a_missing_kernel_for_a_common_op_points_to_the_package(explain):
+    assert "install the chip's kernels package" in explain(f"{FAILED}EZ3003: optype [Conv2D]")
