@@ -1,4 +1,4 @@
-"""The one place that spells atc's command, for `check`, scripts/atc.sh and `kit`."""
+"""Spells atc's command, and keeps a graph's own flags in GRAPH.flags for scripts/atc.sh."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Sequence
 
 from ascend_mnist.files.records import sha256
 from ascend_mnist.files.writing import replace_file
+from ascend_mnist.tensors import TensorSpec
 
 _HEADING = "# atc's flags for the graph with this SHA-256: "
 
@@ -34,6 +35,27 @@ class AtcCommand:
     def line(self, program: str = "atc") -> str:
         """Quoted for a shell."""
         return " ".join(shlex.quote(word) for word in (program, *self.flags()))
+
+
+def aipp_flags(inputs: Sequence[TensorSpec]) -> list[str]:
+    """Lists the lines of the config for `atc.sh --aipp`, which divides pixels by 255.
+
+    There are none unless the graph's only input is a picture of a fixed size.
+    """
+    from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
+
+    sizes = [size for size in inputs[0].picture_shape or () if size] if len(inputs) == 1 else []
+    config = ZERO_TO_ONE.aipp_config(*sizes) if len(sizes) == 3 else ""
+    return [f"--aipp={line}" for line in config.splitlines()]
+
+
+def read_flags(graph: Path) -> list[str]:
+    """Returns the flags that are recorded for this very graph, if any."""
+    path = Path(f"{graph}.flags")
+    if not (path.is_file() and graph.is_file() and _is_flags_file(path)):
+        return []
+    heading, *flags = path.read_text(encoding="utf-8").splitlines()
+    return flags if heading.endswith(sha256(graph)) else []
 
 
 def write_flags(graph: Path, flags: Sequence[str]) -> None:

@@ -52,7 +52,8 @@ _MODULES = {
     "npu_device": "open=open_device global_options set_npu_loop_size keep_dtype_scope",
     "npu_device.compat": "enable_v1",
     "npu_device.distribute": """all_reduce=npu_allreduce broadcast=broadcast_variables
-        npu_distributed_keras_optimizer_wrapper=NPUDistributedOptimizer shard_and_rebatch_dataset""",
+        npu_distributed_keras_optimizer_wrapper=NPUDistributedOptimizer
+        shard_and_rebatch_dataset""",
     "npu_device.ops": "gelu",
     "npu_device.train.optimizer": "NpuLossScaleOptimizer",
 }
