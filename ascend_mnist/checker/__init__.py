@@ -1,7 +1,7 @@
 """Predicts, with no CANN installed, whether a converter accepts a graph."""
 
-from ascend_mnist.checker.api import check
-from ascend_mnist.checker.judging import check_graph
-from ascend_mnist.checker.report import Endpoint, Report
+from ascend_mnist.checker.api import check, check_graph
+from ascend_mnist.checker.layers import Layer, list_layers
+from ascend_mnist.checker.report import Report
 
-__all__ = ["Endpoint", "Report", "check", "check_graph"]
+__all__ = ["Layer", "Report", "check", "check_graph", "list_layers"]

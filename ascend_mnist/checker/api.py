@@ -1,19 +1,46 @@
-"""`ascend_mnist.check`, which the verb calls too."""
+"""`ascend_mnist.check`: applies every rule to a graph, and writes the report."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Iterator, Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.judging import check_graph
+from ascend_mnist.checker.layers import count_multiply_adds, count_weights, list_layers
 from ascend_mnist.checker.report import Report
-from ascend_mnist.chips import DEFAULT_SOC_VERSION
-from ascend_mnist.errors import InputError
-from ascend_mnist.graph.inputs import parse_input_shape
+from ascend_mnist.checker.rules import (
+    control_flow,
+    float16,
+    inference,
+    interface,
+    ops,
+    shapes,
+    structure,
+)
+from ascend_mnist.checker.rules.ai_cpu import count_ai_cpu_ops
+from ascend_mnist.checker.rules.limits import op_limits
+from ascend_mnist.checker.rules.omg import omg_limits
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip
+from ascend_mnist.errors import CommandError, InputError, first_line
+from ascend_mnist.findings import Finding, error, merge_repeats
+from ascend_mnist.graph.graph import Graph, header_of, reachable
+from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.inputs import (
+    graph_inputs,
+    parse_input_shape,
+    with_input_shapes,
+    with_open_batches_at,
+)
+from ascend_mnist.graph.limits import require_small_constants
+from ascend_mnist.graph.nodes import node_name
+from ascend_mnist.graph.outputs import find_outputs
+from ascend_mnist.graph.training_mode import inference_settings
 from ascend_mnist.loaders.reading import read_graph_def
 from ascend_mnist.runtime.quiet import quietly
+from ascend_mnist.tensors import Shape, TensorSpec
 
 
 @quietly()
@@ -23,18 +50,20 @@ def check(
     soc_version: str = DEFAULT_SOC_VERSION,
     input_shape: str = "",
     target: str = "atc",
+    layers: bool = False,
 ) -> Report:
     """Says whether atc should accept a frozen graph for a chip, and what the .om will be like.
 
     `graph` is the path of a .pb, or a GraphDef. `input_shape` is as for atc: "x:1,224,224,3".
-    `target` is "atc", or "omg" for the converter before CANN.
+    `target` is "atc", or "omg" for the converter before CANN. `layers` fills the
+    report's table of layers.
 
     Faults of the graph are in the report's `errors` and `warnings`. InputError is raised only if
     there is no graph to judge, or if an argument is unusable.
     """
     shapes = parse_input_shape(input_shape)
     if isinstance(graph, tf.GraphDef):
-        return check_graph(graph, target, shapes, soc_version=soc_version)
+        return check_graph(graph, target, shapes, soc_version=soc_version, layers=layers)
     if not isinstance(graph, (str, os.PathLike)):
         raise InputError(
             f"check takes the path of a frozen graph, not a {type(graph).__name__}.\n"
@@ -43,5 +72,145 @@ def check(
     path = Path(graph)
     graph_def, is_text = read_graph_def(path)
     return check_graph(
-        graph_def, target, shapes, soc_version=soc_version, path=path, is_text=is_text
+        graph_def,
+        target,
+        shapes,
+        soc_version=soc_version,
+        path=path,
+        is_text=is_text,
+        layers=layers,
     )
+
+
+def check_graph(
+    graph_def: tf.GraphDef,
+    target: str = "atc",
+    given_shapes: Mapping[str, Shape] | None = None,
+    *,
+    soc_version: str = DEFAULT_SOC_VERSION,
+    outputs: Sequence[str] = (),
+    path: Path = Path("model.pb"),
+    is_text: bool = False,
+    layers: bool = False,
+) -> Report:
+    """Checks a GraphDef that is, or will be, at `path`. Without `outputs`, they are found."""
+    chip = find_chip(soc_version)
+    if target not in ("atc", "omg"):
+        raise InputError(f"The target is atc or omg, and {target!r} is neither.")
+    if not graph_def.node:
+        raise InputError("The graph has no nodes.")
+    require_small_constants(graph_def.node, graph_def.library)
+
+    nodes, findings = structure.names(graph_def)
+    if is_text:
+        reason = f"The graph is in text form, and {target} needs the binary form."
+        findings.append(error(None, reason, "Run fix, which writes it.", "E13005"))
+    graph = Graph(nodes, (), header_of(graph_def))
+    miscounted = list(structure.input_counts(graph))
+    graph = Graph(graph, outputs or find_outputs(graph), graph.header)
+    graph = _with_given_inputs(graph, given_shapes or {})
+    switches = {} if miscounted else inference_settings(graph)
+    findings += [*miscounted, *interface.inputs(graph, target, switches)]
+    findings += _findings_from_nodes(graph, chip, path)
+
+    as_converted = with_open_batches_at(graph, 1)
+    imported = Imported(as_converted)
+    if not miscounted:  # these rules take each op's inputs for granted
+        findings += inference.training_mode(graph, switches)
+        findings += inference.labels(graph, are_outputs_chosen=bool(outputs))
+        findings += _findings_from_tensors(graph, imported, chip)
+        findings += omg_limits(graph, imported) if target == "omg" else ()
+    if not _has_errors(findings):
+        findings += _tensorflow_errors(graph, imported)
+    multiply_adds = count_multiply_adds(graph, imported)
+    inputs = [replace(i, shape=()) if i.name in switches else i for i in graph_inputs(graph)]
+    notes = []
+    if not _has_errors(findings):
+        try:
+            findings += float16.activations(as_converted, imported, multiply_adds)
+        except CommandError as cause:
+            notes.append(f"Overflow in float16 was not tried. {first_line(cause)}")
+
+    weights, weight_bytes = count_weights(graph)
+    return Report(
+        path=path,
+        target=target,
+        chip=chip,
+        inputs=inputs,
+        outputs=_outputs(graph, imported, inputs),
+        findings=merge_repeats(findings),
+        notes=notes,
+        ai_cpu_ops={} if miscounted else count_ai_cpu_ops(graph, imported, chip),
+        weights=weights,
+        weight_bytes=weight_bytes,
+        multiply_adds=multiply_adds,
+        needs_out_nodes=_needs_out_nodes(graph, imported),
+        layers=list_layers(graph, chip, imported) if layers and not miscounted else [],
+    )
+
+
+def _findings_from_nodes(graph: Graph, chip: Chip, path: Path) -> Iterator[Finding]:
+    yield from ops.unknown_ops(graph)
+    yield from control_flow.functions(graph, (path.parent / control_flow.FUNCTION_FILE).exists())
+    yield from control_flow.v1_control_flow(graph)
+    yield from structure.attributes(graph)
+    yield from structure.blank_constants(graph, chip)
+    yield from inference.variables(graph)
+    yield from float16.weights(graph)
+
+
+def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
+    yield from interface.outputs(graph, imported)
+    yield from ops.kernels(graph, chip)
+    yield from op_limits(graph, imported, chip)
+    yield from shapes.empty_tensors(graph, imported)
+    yield from shapes.data_dependent_shapes(graph, imported, chip)
+    yield from structure.layer_norm_scopes(graph, imported)
+
+
+def _has_errors(findings: list[Finding]) -> bool:
+    return any(finding.level == "error" for finding in findings)
+
+
+def _tensorflow_errors(graph: Graph, with_batch_of_one: Imported) -> Iterator[Finding]:
+    if with_batch_of_one.failure is None:
+        return
+    own_failure = Imported(graph).failure
+    if own_failure:
+        reason = f"TensorFlow itself refuses the graph: {own_failure}"
+        yield error(None, reason, "Check --input_shape, or export the graph again.", "E19999")
+    else:
+        reason = f"The graph does not work with a batch of 1: {with_batch_of_one.failure}"
+        yield error(None, reason, "Give its real batch size with --input_shape.", "E19999")
+
+
+def _with_given_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
+    """As in atc, naming an inner node makes it an input, and what fed only that node goes."""
+    cut = with_input_shapes(graph, shapes)
+    upstream = graph.ancestors(shapes) - set(shapes)
+    if not upstream:
+        return cut
+    needed = reachable(set(cut.nodes) - upstream, lambda name: cut[name].input)
+    return Graph((node for node in cut if node.name in needed), cut.outputs, cut.header)
+
+
+def _outputs(graph: Graph, imported: Imported, inputs: list[TensorSpec]) -> list[TensorSpec]:
+    """`imported` has a batch of 1 where the inputs have a dynamic one."""
+    has_dynamic_batch = any(each.shape and each.shape[0] is None for each in inputs)
+    found = []
+    for name in graph.outputs:
+        tensor, shape = imported.tensor(name), imported.shape(name)
+        if has_dynamic_batch and shape and shape[0] == 1:
+            shape = (None, *shape[1:])
+        found.append(TensorSpec(name, "unknown" if tensor is None else tensor.dtype.name, shape))
+    return found
+
+
+def _needs_out_nodes(graph: Graph, imported: Imported) -> bool:
+    """Left alone, atc gives every tensor of every leaf, in an order of its own."""
+    read = {node_name(edge) for node in graph for edge in node.input}
+    leaves = [node.name for node in graph if node.input and node.name not in read]
+    is_plain = (
+        leaves == list(graph.outputs) and sum(len(imported.tensors(n)) or 1 for n in leaves) == 1
+    )
+    return bool(graph.outputs) and not is_plain

@@ -9,7 +9,7 @@ from ascend_mnist.errors import InputError
 
 DEFAULT_SOC_VERSION = "Ascend310"
 
-# The chips of a family share their kernels. scripts/atc.sh lists the same names.
+# The chips of a family share their kernels.
 FAMILIES = {
     "310": "Ascend310",
     "310B": "Ascend310B1 Ascend310B2 Ascend310B3 Ascend310B4",
@@ -21,7 +21,7 @@ FAMILIES = {
     "950": "Ascend950PR_9599 Ascend950DT_9591",
 }
 _FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names.split()}
-_ANY_950 = re.compile(r"Ascend950(PR|DT)_[0-9a-z]+")  # there are 35 of them
+_ANY_950 = re.compile(r"Ascend(950PR|950DT|350)_[0-9][0-9A-Za-z]{3,4}")  # there are dozens
 
 
 @dataclass(frozen=True)

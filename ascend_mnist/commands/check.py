@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ascend_mnist.commands.command import new_parser, report
-from ascend_mnist.commands.graph_report import CAVEAT, add_chip_flags, report_text
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
+from ascend_mnist.commands.graph_report import add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
 from ascend_mnist.files.model_folder import finish_publishing_near
 from ascend_mnist.findings import findings_text
 from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
+from ascend_mnist.tensors import shape_text
 
 if TYPE_CHECKING:
-    from ascend_mnist.checker import Report
+    from ascend_mnist.checker import Layer
 
 
 def main(argv: list[str]) -> int:
@@ -25,15 +25,21 @@ def main(argv: list[str]) -> int:
     parser.add_argument("graph", type=Path, help="a frozen graph, such as model.pb")
     add_chip_flags(parser)
     parser.add_argument("--input_shape", default="", help="such as x:1,224,224,3")
+    parser.add_argument("--layers", action="store_true", help="list the graph's nodes too")
+    add_verdict_flags(parser)
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print the report as JSON")
     form.add_argument(
-        "--print_input_shape", action="store_true", help="print that alone; an open batch is -1"
+        "--print_input_shape",
+        action="store_true",
+        help="print only that, with -1 for a dynamic batch",
     )
     form.add_argument(
         "--print_atc_flags", action="store_true", help="the same for all of atc's flags, one a line"
     )
     flags = parser.parse_args(argv)
+    only_flags = flags.print_input_shape or flags.print_atc_flags
+    if only_flags and (flags.json or flags.layers):
+        parser.error("--print_input_shape and --print_atc_flags go without --json and --layers")
     finish_publishing_near(flags.graph)
     if not flags.graph.is_dir():
         require_model_file(flags.graph)
@@ -42,16 +48,18 @@ def main(argv: list[str]) -> int:
     load_tensorflow()
     from ascend_mnist.checker import check
 
-    with memory_limit(flags.graph):
+    with memory_limit(flags.graph), progress() as show:
+        show(f"Checking {flags.graph}")
         result = check(
             flags.graph,
             soc_version=flags.soc_version,
             input_shape=flags.input_shape,
             target=flags.target,
+            layers=flags.layers,
         )
     if flags.json:
-        print(json.dumps(_as_json(result), indent=2))
-    elif flags.print_input_shape or flags.print_atc_flags:
+        print(json.dumps(result.to_fields(flags.strict), indent=2))
+    elif only_flags:
         if result.findings:
             report(findings_text(result.findings, flags.target))
         for note in result.notes:
@@ -63,35 +71,28 @@ def main(argv: list[str]) -> int:
         else:
             print(result.input_shape(open_batch=-1))
     else:
+        if result.layers:
+            print(_layers_text(result.layers), end="\n\n")
         print(report_text(result))
-    return 1 if result.errors else 0
+    return 0 if result.is_ok(flags.strict) else 1
 
 
-def _as_json(result: Report) -> dict[str, Any]:
-    return {
-        "ok": not result.errors,
-        "target": result.target,
-        "soc_version": result.chip.name,
-        "inputs": [asdict(endpoint) for endpoint in result.inputs],
-        "outputs": [asdict(endpoint) for endpoint in result.outputs],
-        "findings": [
-            {
-                "level": finding.level,
-                "node": finding.node,
-                "nodes": finding.nodes,
-                "reason": finding.reason,
-                "converter_error": finding.converter_error,
-                "cure": finding.advice,
-            }
-            for finding in result.findings
-        ],
-        "notes": result.notes,
-        "ai_cpu_ops": result.ai_cpu_ops,
-        "weights": result.weights,
-        "weight_bytes": result.weight_bytes,
-        "multiply_adds": result.multiply_adds,
-        "channels_first": result.input_format is not None,
-        "input_shape": result.input_shape(),
-        "command": result.command,
-        "note": CAVEAT.format(result.target),
-    }
+def _layers_text(layers: list[Layer]) -> str:
+    rows = [("Node", "Op", "Shape", "Weights", "Multiply-adds", "Runs on")]
+    for each in layers:
+        shape = "?" if each.shape is None else shape_text(each.shape)
+        weights, work = _count_text(each.weights), _count_text(each.multiply_adds)
+        rows.append((each.name, each.op, shape, weights, work, each.runs_on))
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = [
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<>><", widths))
+        for row in rows
+    ]
+    advice = "--outputs and --input_shape take these names. For a drawing, open the graph in Netron"
+    return "\n".join([*map(str.rstrip, lines), f"{advice}: https://netron.app"])
+
+
+def _count_text(count: int | None) -> str:
+    if count is None:
+        return "?"
+    return f"{count:,}" if count else ""

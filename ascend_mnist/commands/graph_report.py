@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.errors import COMMAND
 from ascend_mnist.findings import findings_text
+from ascend_mnist.tensors import shape_text
 
 if TYPE_CHECKING:
     from ascend_mnist.checker import Report
 
-CAVEAT = "This is a prediction from the converter's source and manuals: {} has the last word."
 _PLAIN_PATH = re.compile("[A-Za-z0-9./_\u4e00-\u9fa5-]+")  # all that atc allows
 
 
@@ -38,10 +38,8 @@ def report_text(report: Report) -> str:
 
 
 def _model_text(report: Report) -> str:
-    from ascend_mnist.tensors import shape_text
-
     lines = [
-        f"{role:7} {end.name}  {end.dtype or 'unknown type'} {shape_text(end.shape)}"
+        f"{role:7} {end.name}  {end.dtype} {shape_text(end.shape)}"
         for role, ends in (("Input", report.inputs), ("Output", report.outputs))
         for end in ends
     ]
@@ -49,9 +47,7 @@ def _model_text(report: Report) -> str:
     size_text = f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size:,} bytes"
     lines.append(f"Weights {report.weights:,} numbers, {size_text} in this graph")
     if report.multiply_adds is None:
-        lines.append(
-            "Work    The multiply-adds are not counted: there is an open size, loop or call"
-        )
+        lines.append("Work    Not counted: the graph has a dynamic size, a loop or a call")
     else:
         lines.append(f"Work    {report.multiply_adds:,} multiply-adds in one run")
     if report.ai_cpu_ops:
@@ -65,7 +61,6 @@ def _verdict_text(report: Report) -> str:
     lines = [f"{len(report.errors)} error(s), {len(report.warnings)} warning(s) for {chip}."]
     if chip == "Ascend910B":
         lines.append("That is a first-generation 910. An Atlas A2 has Ascend910B1 to Ascend910B4.")
-    lines.append(CAVEAT.format(report.target))
     if any("fix" in finding.advice for finding in report.errors):
         words = ["fix", str(report.path), "--output", "fixed.pb"]
         words += [] if chip == DEFAULT_SOC_VERSION else ["--soc_version", chip]

@@ -20,7 +20,7 @@ from ascend_mnist.graph.nodes import (
     rerouted,
     with_inputs,
 )
-from ascend_mnist.graph.ops import SHAPE_READERS
+from ascend_mnist.graph.ops import PLACEHOLDERS, SHAPE_READERS
 
 
 class Graph:
@@ -173,7 +173,8 @@ def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]])
 def _producers_first(nodes: dict[str, tf.NodeDef]) -> dict[str, tf.NodeDef]:
     ordered: dict[str, tf.NodeDef] = {}
     entered: set[str] = set()
-    waiting = list(reversed(list(nodes)))
+    # The inputs go first. Otherwise an early reader would pull one in front of the others.
+    waiting = sorted(nodes, key=lambda name: nodes[name].op not in PLACEHOLDERS)[::-1]
     while waiting:
         name = waiting.pop()
         if name in ordered:

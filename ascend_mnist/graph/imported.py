@@ -1,25 +1,21 @@
-"""Asks TensorFlow for a graph's shapes, types and values."""
+"""Imports a graph into TensorFlow, to learn its shapes and types or to run it."""
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Callable, Iterator, List, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.errors import CommandError, first_line
+from ascend_mnist.errors import first_line
 from ascend_mnist.graph.for_cpu import filters, for_cpu
-from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.limits import (
     require_small_constants,
-    require_small_tensors,
-    run_in_time,
-    seconds_allowed,
 )
 from ascend_mnist.graph.nodes import (
+    const_shape,
     const_size,
-    const_value,
     dtype_of,
     new_placeholder,
     node_name,
@@ -28,52 +24,41 @@ from ascend_mnist.graph.nodes import (
     writes_variable,
 )
 from ascend_mnist.graph.ops import VARIABLES
-from ascend_mnist.graph.safety import require_safe
 from ascend_mnist.graph.tensorflow_1 import without_new_defaults
-from ascend_mnist.npu.session import open_session
 from ascend_mnist.runtime.internals import op_definition
 from ascend_mnist.runtime.startup import onednn_is_on
 from ascend_mnist.tensors import Shape
 
-Runner = Callable[[Mapping[str, Any]], List[np.ndarray]]
 _LARGE = 1024  # elements. No shape depends on the value of so large a float constant
 
 
 class Imported:
-    """The part of a graph that this TensorFlow can import. Of the rest, nothing is known.
+    """A graph in a tf.Graph, which gives each tensor's shape and type.
 
-    Weights are fed instead of imported, which saves several copies of them.
+    Nothing is known of the nodes that this TensorFlow cannot import. With `feed_weights`, large
+    constants become placeholders, which saves several copies of them.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.failure: str | None = None
-        graph = for_cpu(graph)
-        self._fed = {node.name for node in graph if _is_weight(node)}
-        self._fed -= filters(graph) if onednn_is_on() else set()
-        self._source = graph
-        self._graph = tf.Graph()
+    def __init__(self, graph: Graph, feed_weights: bool = True, on_cpu: bool = True) -> None:
+        self.graph = graph = for_cpu(graph) if on_cpu else graph
+        self.failure: str | None = None  # why TensorFlow refuses the whole graph
+        self.fed_weights = {node.name for node in graph if feed_weights and _is_weight(node)}
+        self.fed_weights -= filters(graph) if onednn_is_on() else set()
 
         require_small_constants(graph, graph.header.library)  # shape inference unpacks some
-        skeleton = tf.GraphDef()
-        skeleton.CopyFrom(graph.header)
         left_out = _beyond_import(graph)
-        for node in graph:
-            if node.name in left_out:
-                continue
-            if node.name in self._fed:
-                shape = shape_from(tf.TensorShape(node.attr["value"].tensor.tensor_shape))
-                node = new_placeholder(node.name, dtype_of(node), shape)
-            skeleton.node.append(without_new_defaults(node))
-            for hint in ("_class", "_output_shapes"):  # both go stale when a graph is edited
-                skeleton.node[-1].attr.pop(hint, None)
-            skeleton.node[-1].device = ""
+        nodes = (
+            _as_placeholder(node) if node.name in self.fed_weights else node
+            for node in graph
+            if node.name not in left_out
+        )
         try:
-            with self._graph.as_default():
-                tf.import_graph_def(skeleton, name="")
+            with tf.Graph().as_default() as self.tf_graph:
+                tf.import_graph_def(importable(nodes, graph.header), name="")
         except (ValueError, TypeError, tf.errors.OpError) as error:
             self.failure = first_line(error)
-            self._graph = tf.Graph()
-        self._operations = {op.name: op for op in self._graph.get_operations()}
+            self.tf_graph = tf.Graph()
+        self._operations = {op.name: op for op in self.tf_graph.get_operations()}
 
     def tensors(self, name: str) -> list[tf.Tensor]:
         return list(self._operations[name].outputs) if name in self._operations else []
@@ -88,37 +73,29 @@ class Imported:
 
     def run(self, edges: Sequence[str], feed: Mapping[str, Any]) -> list[np.ndarray]:
         with self.runner(edges) as run:
-            return run(feed)
+            return list(run(feed))
 
-    @contextlib.contextmanager
-    def runner(self, edges: Sequence[str]) -> Iterator[Runner]:
-        """For several runs. Refuses, before anything runs, what is unsafe or past the limits."""
-        nodes, library = self._source.nodes, self._source.header.library
-        present = [edge for edge in edges if node_name(edge) in nodes]
-        needed = [
-            nodes[name] for name in sorted(reachable(present, lambda name: nodes[name].input))
-        ]
-        require_safe(needed, library)
-        fetches = [self.tensor(edge) for edge in edges]
-        for edge, tensor in zip(edges, fetches):
-            if tensor is None:
-                cause = self.failure or "it needs an op that this TensorFlow lacks"
-                raise CommandError(f"TensorFlow cannot compute {edge}: {cause}")
-        require_small_tensors(fetches)
-        seconds = seconds_allowed(needed, library)
-        weights = {node.name: const_value(node) for node in needed if node.name in self._fed}
+    def runner(self, edges: Sequence[str]) -> Any:
+        from ascend_mnist.graph.runner import Runner
 
-        def run(feed: Mapping[str, Any]) -> list[np.ndarray]:
-            values = {**weights, **feed}
-            known = {f"{name}:0": values[name] for name in values if name in self._operations}
-            try:
-                return list(map(np.asarray, run_in_time(session, fetches, known, seconds)))
-            except (ValueError, tf.errors.OpError) as error:
-                message = f"TensorFlow cannot run the graph: {first_line(error)}"
-                raise CommandError(message) from error
+        return Runner(self, edges)
 
-        with open_session(self._graph, optimise=False) as session:
-            yield run
+
+def importable(nodes: Iterable[tf.NodeDef], header: tf.GraphDef) -> tf.GraphDef:
+    """Returns a GraphDef without the devices, hints and new attributes that can stop an import."""
+    graph_def = header_of(header)
+    graph_def.node.extend(map(without_new_defaults, nodes))
+    for node in graph_def.node:
+        node.device = ""
+        # Both go stale in an edit. And the newest TensorFlow refuses the shapes that 1.15 records
+        # for a fused batch norm.
+        for hint in ("_class", "_output_shapes"):
+            node.attr.pop(hint, None)
+    return graph_def
+
+
+def _as_placeholder(constant: tf.NodeDef) -> tf.NodeDef:
+    return new_placeholder(constant.name, dtype_of(constant), const_shape(constant))
 
 
 def _is_weight(node: tf.NodeDef) -> bool:

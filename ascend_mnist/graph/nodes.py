@@ -78,9 +78,16 @@ def shape_from(shape: tf.TensorShape) -> Shape | None:
     return None if shape.rank is None else tuple(shape.as_list())
 
 
+def const_shape(node: tf.NodeDef) -> tuple[int, ...]:
+    return tuple(dim.size for dim in attribute(node, "value").tensor.tensor_shape.dim)
+
+
 def const_size(node: tf.NodeDef) -> int:
-    sizes = [dim.size for dim in attribute(node, "value").tensor.tensor_shape.dim]
-    return functools.reduce(operator.mul, sizes, 1)
+    return element_count(const_shape(node))
+
+
+def element_count(sizes: Iterable[int]) -> int:
+    return functools.reduce(operator.mul, sizes, 1)  # unlike NumPy's product, this cannot overflow
 
 
 def const_value(node: tf.NodeDef) -> np.ndarray:

@@ -16,7 +16,6 @@ from ascend_mnist.rewrites.broadcasts import flatten_5d_broadcasts
 from ascend_mnist.rewrites.dropout import remove_dropout
 from ascend_mnist.rewrites.folding import MOST_GROWTH, constant_bytes, fold_constants
 from ascend_mnist.rewrites.loops.unroll import unroll_loops
-from ascend_mnist.rewrites.loops.vectorize import vectorize_maps
 from ascend_mnist.rewrites.lowering.lower import lower_ops
 from ascend_mnist.rewrites.masks import clamp_masks
 from ascend_mnist.rewrites.narrowing import narrow_argmax, narrow_float64_inputs
@@ -37,10 +36,17 @@ class Rewritten:
 
 
 def rewrite_for_ascend(
-    graph: Graph, target: str = "atc", batches: Mapping[str, int | None] | None = None
+    graph: Graph,
+    target: str = "atc",
+    batches: Mapping[str, int | None] | None = None,
+    after_each: Callable[[str, Graph], None] = lambda name, graph: None,
 ) -> Rewritten:
-    """`batches` gives a new first size to inputs whose batch is fixed. None leaves it open."""
-    work, notes = _Work(graph.pruned_to(graph.outputs)), Notes()
+    """Applies every rewrite.
+
+    `batches` gives a new batch size to inputs whose batch is fixed, or None for a dynamic one.
+    `after_each` is called with the name and the result of each rewrite that changes the graph.
+    """
+    work, notes = _Work(graph.pruned_to(graph.outputs), after_each), Notes()
     work.apply(inline_calls)
     require_small_constants(work.graph, work.graph.header.library)
     most_bytes = constant_bytes(work.graph) + MOST_GROWTH
@@ -50,8 +56,6 @@ def rewrite_for_ascend(
     _simplify(work, notes, most_bytes, with_shapes=not batches)
 
     work.apply(unroll_loops, notes)
-    while work.apply(vectorize_maps):  # now the shapes after that map are known
-        work.apply(unroll_loops, notes)
     work.apply(lower_ops, notes)
     if batches:
         _simplify(work, notes, most_bytes, with_shapes=False)
@@ -95,8 +99,9 @@ def _simplify(work: _Work, notes: Notes, most_bytes: int, with_shapes: bool = Tr
 class _Work:
     """The graph so far."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, after_each: Callable[[str, Graph], None]) -> None:
         self.graph = graph
+        self._after_each = after_each
         self.applied: list[str] = []
         self._have_declined: set[Callable[..., Graph]] = set()  # this very graph
 
@@ -111,4 +116,5 @@ class _Work:
         self.graph, self._have_declined = graph, set()
         if rewrite.__name__ not in self.applied:
             self.applied.append(rewrite.__name__)
+        self._after_each(rewrite.__name__, graph)
         return True

@@ -202,15 +202,45 @@ def test_quantised_weights_count_with_their_own_size(check):
     assert (report["weights"], report["weight_bytes"]) == (600 + 1, 600 + 4)
 
 
-@pytest.mark.parametrize(
-    ("given", "expected"),
-    [("b:1,2", "x:1,2;b:1,2"), ("x:1,2;b:1,2", "x:1,2;b:1,2"), ("b:1,2;x:1,2", "b:1,2;x:1,2")],
-)
-def test_inputs_leave_the_graphs_order_only_when_asked_and_with_a_note(check, given, expected):
-    graph = build(lambda x: x - tf.placeholder(tf.float32, [None, 2], "b"), [None, 2])
-    report = check(graph, f"--input_shape={given}")
-    assert report["input_shape"] == expected
-    assert any("graph's order: x, b" in note for note in report["notes"]) == (expected[0] == "b")
+@pytest.mark.parametrize("given", ["", "b:1,2", "b:1,2;x:1,2", "b:1,2;gain:;x:1,2"])
+def test_inputs_keep_the_order_of_the_file_with_scalars_in_their_place(tmp_path, given):
+    def function(x):
+        gain, b = tf.placeholder(tf.float32, [], "gain"), tf.placeholder(tf.float32, [1, 2], "b")
+        return b * gain - x
+
+    graph_def = build(function, [1, 2]).to_graph_def()
+    nodes = sorted(graph_def.node, key=lambda node: node.op == "Placeholder")  # readers first
+    graph_def = tf.GraphDef(node=nodes, versions=graph_def.versions)
+    report = ascend_mnist.check(graph_def, input_shape=given)
+    assert [each.name for each in report.inputs] == ["x", "gain", "b"]
+    assert report.graph_flags() == ["--input_shape=x:1,2;gain:;b:1,2"]
+
+
+def test_layers_lists_each_node_with_its_work_and_place(check, tmp_path):
+    def function(x):
+        kernel = tf.identity(weights(3, 3, 2, 2))
+        for name in ("first", "second"):
+            x = tf.nn.conv2d(x, kernel, 1, "SAME", name=name)
+        return tf.roll(x, 1, 1)
+
+    rows = [list(row.values()) for row in check(build(function), "--layers")["layers"]]
+    assert rows == [
+        ["x", "Placeholder", [1, 6, 6, 2], 0, 0, ""],
+        ["first", "Conv2D", [1, 6, 6, 2], 36, 72 * 18, "AI Core"],
+        ["second", "Conv2D", [1, 6, 6, 2], 0, 72 * 18, "AI Core"],
+        ["Roll", "Roll", [1, 6, 6, 2], 0, 0, "AI CPU"],
+        ["y", "Identity", [1, 6, 6, 2], 0, 0, ""],
+    ]
+    text = call("check", tmp_path / "graph.pb", "--layers").stdout
+    assert " ".join(text.splitlines()[2].split()) == "first Conv2D [1, 6, 6, 2] 36 1,296 AI Core"
+    assert "Netron" in text
+
+
+def test_strict_makes_a_warning_fail(check):
+    graph = build(lambda x: x * 1e5)
+    assert check(graph)["ok"]
+    assert not check(graph, "--strict", status=1)["ok"]
+    assert check(build(conv), "--strict")["ok"]
 
 
 def nchw_layer(x):
@@ -269,7 +299,7 @@ def test_the_manuals_python_prints_the_report(tmp_path, monkeypatch, capsys):
     exec(code)
     finding, ends = capsys.readouterr().out.splitlines()  # so check itself printed nothing
     assert finding.startswith("('y',) This output is int64")
-    assert "Endpoint(name='x', dtype='float32', shape=(None, 6, 6, 2))" in ends
+    assert "name='x', dtype='float32', shape=(None, 6, 6, 2)" in ends
     assert ends.endswith("--output=output/model --soc_version=Ascend310B4 --input_shape=x:1,6,6,2")
 
 
@@ -342,7 +372,6 @@ def test_the_report_lists_the_ends_and_closes_with_the_command(tmp_path):
         "Weights 54 numbers, 216 bytes in this graph",
         "Work    1,944 multiply-adds in one run",
     ]
-    assert "atc has the last word" in lines[-3]
     assert lines[-1].endswith("--soc_version=Ascend310 --input_shape=x:1,6,6,2")
 
 

@@ -16,14 +16,17 @@ from ascend_mnist.graph.imported import Imported
 
 def count_ai_cpu_ops(graph: Graph, imported: Imported, chip: Chip) -> dict[str, int]:
     """The most frequent op comes first."""
-    counts: Counter[str] = Counter()
-    for node in nodes_on_chip(graph):
-        support = op_support(node.op)
-        if not (support.parser == "mapped" and support.ai_cpu and needs_kernel(node.op)):
-            continue
-        if chip.family not in support.ai_core or _ai_core_declines(node, graph, imported, chip):
-            counts[node.op] += 1
-    return dict(counts.most_common())
+    slow = (n.op for n in nodes_on_chip(graph) if runs_on(n, graph, imported, chip) == "AI CPU")
+    return dict(Counter(slow).most_common())
+
+
+def runs_on(node: tf.NodeDef, graph: Graph, imported: Imported, chip: Chip) -> str:
+    support = op_support(node.op)
+    if not needs_kernel(node.op):
+        return "AI Core" if node.op == "Einsum" else ""
+    if chip.family in support.ai_core and not _ai_core_declines(node, graph, imported, chip):
+        return "AI Core"
+    return "AI CPU" if support.ai_cpu else "no kernel"
 
 
 def _ai_core_declines(node: tf.NodeDef, graph: Graph, imported: Imported, chip: Chip) -> bool:
