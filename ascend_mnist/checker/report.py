@@ -8,6 +8,7 @@ from typing import Any
 
 from ascend_mnist.checker.layers import Layer
 from ascend_mnist.chips import AtcCommand, Chip
+from ascend_mnist.chips.atc_flags import aipp_flags
 from ascend_mnist.findings import Finding
 from ascend_mnist.graph.inputs import sizes_text, with_batch
 from ascend_mnist.tensors import TensorSpec
@@ -67,9 +68,10 @@ class Report:
         )
 
     def graph_flags(self) -> list[str]:
-        """Lists the flags that follow from the graph alone. A dynamic batch is -1."""
-        names = ("--input_format=", "--out_nodes=", "--input_shape=")
-        return [flag for flag in self.atc_command(-1).flags() if flag.startswith(names)]
+        """Lists the flags that follow from the graph and the chip. A dynamic batch is -1."""
+        names = ("--soc_version=", "--input_format=", "--out_nodes=", "--input_shape=")
+        flags = [flag for flag in self.atc_command(-1).flags() if flag.startswith(names)]
+        return [*flags, *aipp_flags(self.inputs)]
 
     def input_shape(self, open_batch: int = 1) -> str | None:
         """Returns the value for --input_shape, or None if only the user knows a size."""

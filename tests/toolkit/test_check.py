@@ -213,7 +213,7 @@ def test_inputs_keep_the_order_of_the_file_with_scalars_in_their_place(tmp_path,
     graph_def = tf.GraphDef(node=nodes, versions=graph_def.versions)
     report = ascend_mnist.check(graph_def, input_shape=given)
     assert [each.name for each in report.inputs] == ["x", "gain", "b"]
-    assert report.graph_flags() == ["--input_shape=x:1,2;gain:;b:1,2"]
+    assert report.graph_flags() == ["--soc_version=Ascend310", "--input_shape=x:1,2;gain:;b:1,2"]
 
 
 def test_layers_lists_each_node_with_its_work_and_place(check, tmp_path):
