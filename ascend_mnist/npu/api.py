@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.npu import ranks
 from ascend_mnist.npu.after_import import after_import
 from ascend_mnist.npu.device import Device, choose_device, import_adapter, require_precision_mode
 from ascend_mnist.npu.rehearsal import Rehearsal
@@ -55,6 +56,29 @@ def session_config(
     from ascend_mnist.npu.session import config_for
 
     return config_for(chosen, training, config)
+
+
+def init() -> None:
+    """With several ranks, loads the adapter and starts the proof, as `use_npu` does."""
+    if ranks.size() > 1:
+        use_npu()
+
+
+def shutdown() -> None:
+    """Compares the ranks' weights now, and not at exit."""
+
+
+def launch(cards: int | None, device: Device) -> None:
+    """Starts one process for each card, as `--cards` does, and returns only in those."""
+    if device.adapter is not None:
+        ranks.start_ranks(cards)
+    init()
+
+
+def device_of_rank() -> Device:
+    init()
+    assert _watcher is not None
+    return _watcher.device
 
 
 def watch_sessions(

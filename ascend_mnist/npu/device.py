@@ -9,7 +9,9 @@ import importlib.util
 import io
 import os
 import re
+import sys
 from dataclasses import dataclass
+from typing import Any
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.npu.abort_hint import arm_abort_hint
@@ -121,3 +123,14 @@ def import_adapter(adapter: str) -> None:
             f"Source CANN's set_env.sh first. {ADAPTER_VERSIONS}.\n"
             "To work without the NPU, pass --device cpu."
         ) from error
+
+
+def say(message: str) -> None:
+    """Prints to stderr, so that a script's own output stays as it is."""
+    stream: Any = sys.__stderr__ if getattr(sys.stderr, "closed", False) else sys.stderr
+    stream.write(f"ascend-mnist: {message}\n")
+    stream.flush()
+
+
+def explained(failure: str) -> str:
+    return failure
