@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Converts a frozen graph to an .om. It needs only bash and CANN: copy it wherever the .pb goes.
+# Finds CANN, and converts a frozen graph to an .om. It needs only bash and CANN, so you can copy it
+# wherever the .pb goes. The graph's flags come from Python: it writes them into GRAPH.pb.flags.
 set -euo pipefail
 
 usage() {
@@ -7,9 +8,9 @@ usage() {
 usage: atc.sh [flags]
 
   --model GRAPH.pb      default: saved_model/whole_graph/saved_model.pb
-  --output PATH         without .om; default: output/GRAPH, or output/hand_write for our own model
+  --output PATH         without .om; default: output/GRAPH, output/FOLDER or output/hand_write
   --soc_version CHIP    such as Ascend310B4; default: Ascend310
-  --input_shape SHAPE   such as x:1,224,224,3; default: the graph's own
+  --input_shape SHAPE   such as x:1,224,224,3; default: the graph's own. -1 is the batch
   --batch SIZES         one size, or a list such as 1,4,8 for a dynamic batch
   --aipp                take uint8 pixels, and divide them by 255 on the chip
   --aipp FILE           the same, with the mean and scale in a config that `bins` wrote
@@ -34,7 +35,7 @@ readonly writes='^--(check_report|json|.*_dir)$'
 
 model=saved_model/$our_graph output='' soc_version=Ascend310 batch='' mode=0
 input_format='' out_nodes='' input_shape='' dynamic_batch_size='' insert_op_conf='' keep_dtype=''
-framework='' aipp='' no_check='' dry_run=''
+framework='' aipp='' aipp_config='' no_check='' dry_run=''
 other_flags=()
 
 read_flags() {
@@ -69,161 +70,101 @@ read_flags() {
 
   [[ ${framework:-3} == 3 ]] || refuse "This converts TensorFlow graphs: --framework=3."
   [[ $model != -* ]] || model=./$model
+  [[ $soc_version =~ ^Ascend[A-Za-z0-9_-]+$ || $python ]] ||
+    refuse "'$soc_version' is not a chip name. It is Ascend, followed by the Name in npu-smi info."
   [[ $batch =~ ^([1-9][0-9]*(,[1-9][0-9]*)*)?$ ]] ||
     refuse "The batch is one size or a list, such as 1,4,8, and '$batch' is neither."
   [[ -z $aipp || -z $insert_op_conf ]] || refuse "Give --aipp or --insert_op_conf, but not both."
   if [[ $aipp && ! $aipp =~ ^(1|yes|true|on)$ ]]; then insert_op_conf=$aipp aipp=''; fi
 }
 
-is_our_model() { [[ /$model == */"$our_graph" ]]; }
-
 choose_output() {
   local name=${model##*/}
-  if is_our_model; then name=hand_write; fi
-  output=${output:-output/${name%.*}}
+  name=${name%.*}
+  if [[ /$model == */"$our_graph" ]]; then # train's output folder gives the name
+    name=$(basename "$(realpath -ms "$model/../..")")
+    [[ $name != saved_model ]] || name=hand_write
+  fi
+  output=${output:-output/$name}
   output=${output%.om} # atc would make x.om.om
   [[ $output != */ ]] || refuse "--output names a file, such as ${output}model."
   [[ $output != -* ]] || output=./$output
-  folder=$(dirname "$output") log=$output.atc.log
+  folder=$(dirname "$output") log=$output.atc.log staging=$(dirname "$output")/.${output##*/}.om.partial
 }
 
-# ---- The chip. ascend_mnist/chips/names.py has the same names.
-
-readonly chips=(
-  Ascend310 Ascend310B{1,2,3,4} Ascend310P{1,3,5,7} Ascend710 Ascend910{A,B,ProA,ProB,PremiumA}
-  Ascend910B{1,2,2C,3,4,4-1} Ascend910_93{62,63,72,81,82,91,92} Ascend950{PR_9599,DT_9591}
-)
-
-is_known_chip() {
-  [[ " ${chips[*]} " == *" $soc_version "* || $soc_version =~ ^Ascend950(PR|DT)_[0-9a-z]+$ ]]
-}
-
-require_chip() {
-  local chip similar='' wanted=${soc_version,,}
-  local rule="The name is Ascend, followed by the Name that npu-smi info shows."
-  [[ $soc_version =~ ^[A-Za-z0-9_-]+$ ]] || refuse "'$soc_version' is not a chip name. $rule"
-  if is_known_chip; then return; fi
-  for chip in "${chips[@]}"; do
-    if [[ ${chip,,} == "ascend${wanted#ascend}"* ]]; then similar+=${similar:+ or }$chip; fi
-  done
-  [[ -z $similar || $no_check ]] ||
-    refuse "'$soc_version' is not a chip name. Did you mean $similar?" "$rule" \
-      "If your CANN does know it, pass --no_check, or NO_CHECK=1 for make."
-  say "We do not know the chip $soc_version, and leave it to atc. $rule"
-}
-
-# ---- The graph. Until choose_input_shape ends, an open batch is -1 in input_shape.
+# ---- The graph's own flags. In them, a dynamic batch is -1.
 
 # `make atc` and `ascend-mnist atc` lend us the project's Python, and then errors in a graph stop
-# us. Called directly in a checkout, we use it only to work out the flags. We also work without it.
+# us. Called directly in a checkout, we use its Python only to work out the flags.
 scripts=$(dirname "${BASH_SOURCE[0]-}") python=${ASCEND_MNIST_PYTHON-}
 if [[ -z $python && -f $scripts/../cli.py && -f $scripts/../.venv/run.installed ]]; then
   python=$scripts/../.venv/bin/python
 fi
 project() { "$python" "$scripts/../cli.py" "$@"; }
-may_skip_check() { [[ $no_check || -z ${ASCEND_MNIST_PYTHON-} ]]; }
 
-finish_interrupted_export() {
-  local ready
-  ready=$(dirname "$model")/../.ascend-mnist/ready
-  if [[ -d $ready && $python ]]; then project check "$model" >/dev/null || true; fi
-  [[ ! -d $ready ]] || refuse "An export was interrupted, so $model may be old. Run: make export"
-}
-
-shape_from_manifest() {
-  local file manifest
+graph_flags() {
+  local manifest file errors=stop
   file=$(dirname "$model")/../manifest.json
-  [[ -f $file && -f $model ]] || return 1
-  manifest=$(tr -d ' \r\n' <"$file")
-  [[ $manifest == *"\"$our_graph\":\"$(sha256 "$model")\""* ]] || return 1
-  [[ $manifest =~ \"input\":\{[^}]*\"shape\":\[null,([0-9,]+)\] ]] || return 1
-  input_shape=${input_shape:-x_img:-1,${BASH_REMATCH[1]}}
+  [[ -z $no_check && ${ASCEND_MNIST_PYTHON-} ]] || errors=allow
+  if [[ $python ]]; then
+    project atc --print_flags "$model" "$soc_version" "$input_shape" "$batch" "$errors" || return
+  elif [[ -f $model ]] && grep -qs "^# .* $(sha256 "$model")$" "$model.flags"; then
+    cat "$model.flags"
+  elif [[ -f $model ]] && grep -qs "$(sha256 "$model")" "$file"; then # formats 1 and 2 have no flags
+    manifest=$(tr -d ' \r\n' <"$file")
+    [[ $manifest =~ \"input\":\{[^}]*\"shape\":\[null,([0-9,]+)\] ]] || return 0
+    echo "--input_shape=x_img:-1,${BASH_REMATCH[1]}"
+  elif [[ -f $model && -z $framework ]]; then # with it, the flags are a whole command of check's
+    say "There is no $model.flags for this graph. If it has several outputs, or its channels" \
+      "first, also pass the --out_nodes or --input_format that 'ascend-mnist check' prints."
+  fi
+  [[ -e $model || /$model != */"$our_graph" ]] || echo --input_shape=x_img:-1,28,28,1 # a dry run
 }
 
-check_cannot_read() { project check "$model" &>/dev/null; (($? == 2)); }
+# Puts the user's sizes and batch into the graph's shapes. The .om follows the order of this flag,
+# so it must stay in the graph's order.
+merge_shapes() {
+  local own given item name sizes each size=${batch:-1} merged=''
+  [[ $batch != *,* ]] || size=-1
+  IFS=';' read -ra given <<<"${input_shape// /}"
+  IFS=';' read -ra own <<<"$1"
+  for each in ${given[@]+"${given[@]}"}; do # a new name cuts the graph, so its inputs are others
+    [[ ";$1" == *";${each%:*}:"* || ($1 && $python) ]] || own=("${given[@]}")
+  done
+  for item in ${own[@]+"${own[@]}"}; do
+    name=${item%:*} sizes=''
+    for each in ${given[@]+"${given[@]}"}; do
+      [[ ${each%:*} != "$name" ]] || sizes=${each##*:}
+    done
+    if [[ $batch && ($item == *:-1* || $sizes == -1*) ]] || [[ -z $sizes && $item == *:-1* ]]; then
+      sizes=$(sed -E "s/^[^,]*/$size/" <<<"${sizes:-${item##*:}}")
+    fi
+    merged+=${merged:+;}$name:${sizes:-${item##*:}}
+  done
+  [[ $merged && $merged != *:SIZES* ]] ||
+    refuse "Give the shape with --input_shape, or INPUT_SHAPE= for make."
+  [[ -z $batch || "${merged//;/,}," == *":$size,"* ]] ||
+    refuse "The shape $merged has a fixed batch, so the batch cannot be $batch." \
+      "If the graph's batch is dynamic, write -1 for it in --input_shape."
+  input_shape=$merged
+}
 
-# check's shape has the user's sizes, and those of any other input.
-flags_from_check() {
-  local status=0 flags flag arguments
-  [[ $python && -e $model ]] || return 1
-  arguments=("$model" "--input_shape=$(sed -E 's/[0-9]+~-?[0-9]+/-1/g' <<<"$input_shape")")
-  if is_known_chip; then arguments+=("--soc_version=$soc_version"); fi
-  flags=$(project check "${arguments[@]}" --print_atc_flags) || status=$?
-  if ((status == 1)) && ! may_skip_check; then
-    say "atc was not started. To let it try all the same, pass --no_check, or NO_CHECK=1 for make."
-    exit 1
-  elif [[ -z $flags ]]; then
-    # A wrong shape stops here, as atc would not notice. A file that we cannot read is left to atc.
-    may_skip_check || check_cannot_read || exit 2
-    return 1
-  fi
+use_graph_flags() {
+  local flags flag shapes=''
+  flags=$(graph_flags) || exit
   while IFS= read -r flag; do
     case $flag in
       --input_format=*) input_format=${input_format:-${flag#*=}} ;;
       --out_nodes=*) out_nodes=${out_nodes:-${flag#*=}} ;;
-      --input_shape=*) [[ $flag == *:SIZES* ]] || input_shape=${flag#*=} ;;
+      --input_shape=*) shapes=${flag#*=} ;;
+      --aipp=*) aipp_config+=${flag#*=}$'\n' ;;
     esac
   done <<<"$flags"
-}
-
-# Without check, we know only the shape of our MNIST model.
-shape_of_mnist() {
-  local sizes=$'\x12\x02\x08\x1c\x12\x02\x08\x1c\x12\x02\x08\x01' # 28, 28, 1 as a .pb stores them
-  if grep -qsa x_img "$model"; then
-    grep -qaF "$sizes" "$model" || return 0
-  elif [[ -f $model ]] && ! is_our_model; then
-    [[ $framework ]] || # with it, the flags are probably a whole command of check's
-      say "$model was not checked. If it has several outputs, or its channels first," \
-        "also pass the --out_nodes or --input_format that 'ascend-mnist check' prints."
-    return
-  fi
-  input_shape=${input_shape:-x_img:-1,28,28,1}
-}
-
-replace_first_sizes() { input_shape=$(sed -E "s/:$1([,;]|$)/:$2\1/g" <<<"$input_shape"); }
-
-choose_input_shape() {
-  local given=$input_shape size=${batch:-1}
-  [[ $batch != *,* ]] || size=-1
-  [[ -z $batch ]] || replace_first_sizes '[0-9]+' "$size"
-  shape_from_manifest || flags_from_check || shape_of_mnist
-  [[ $input_shape ]] || refuse "Give the shape with --input_shape, or INPUT_SHAPE= for make."
-  [[ -z $batch || $input_shape == *:-1* || "$input_shape," == *":$batch,"* ]] ||
-    refuse "$model has a fixed batch ($input_shape), so the batch cannot be $batch."
-
-  if [[ -z $batch && $given =~ [:,]-1|~ ]]; then
-    input_shape=$given # the user wants a model with dynamic shapes
-  else
-    replace_first_sizes -1 "$size"
-  fi
-}
-
-# ---- AIPP
-
-# A picture has 1 or 3 channels, so the shape shows whether they come first.
-choose_aipp_layout() {
-  if [[ $input_shape =~ :-?[0-9]+,[13],[0-9]+,([245-9]|[0-9]{2,})(;|$) ]]; then
-    input_format=${input_format:-NCHW}
-  fi
-}
-
-# Pixels divided by 255, as our own models take them. `bins` writes the config for anything else.
-plain_aipp_config() {
-  local batch_size height width channels channel formats=([1]=YUV400_U8 [3]=RGB888_U8)
-  if [[ $input_format == NCHW ]]; then
-    IFS=, read -r batch_size channels height width <<<"${input_shape##*:}"
-  else
-    IFS=, read -r batch_size height width channels <<<"${input_shape##*:}"
-  fi
-  [[ $input_shape != *";"?* && $batch_size && $channels == [13] && $height,$width =~ ^[0-9]+,[0-9]+$ ]] ||
-    refuse "--aipp alone is for one grey or colour picture, and the input is $input_shape." \
+  [[ -e $model || $shapes$input_shape ]] || refuse "$model is not a file."
+  merge_shapes "$shapes"
+  [[ -z $aipp || $aipp_config || ! -e $model ]] ||
+    refuse "--aipp alone needs $model.flags, and an input of one grey or colour picture." \
       "Let 'bins --dtype uint8' write the config, and name it: --aipp FILE, or AIPP=FILE for make."
-  printf '%s\n' "aipp_op {" "  aipp_mode: static" "  input_format: ${formats[channels]}" \
-    "  csc_switch: false" "  src_image_size_w: $width" "  src_image_size_h: $height"
-  for ((channel = 0; channel < channels; channel++)); do
-    printf '  %s\n' "mean_chn_$channel: 0" "min_chn_$channel: 0.0" "var_reci_chn_$channel: 0.003921569"
-  done
-  echo "}"
 }
 
 # ---- CANN
@@ -245,9 +186,6 @@ set_up_cann() {
     # shellcheck source=/dev/null
     source "$1" >&2
     set -eu
-    root=$(dirname "$1")/$(uname -m)-linux/devlib # stands in for the driver where there is no card
-    [[ ! -d $root || -e /dev/davinci_manager ]] ||
-      export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$root
   else
     root=${1%/atc/bin/atc}
     local packages=$root/atc/python/site-packages
@@ -269,6 +207,27 @@ enter_cann() {
   type -P atc >/dev/null
 }
 
+# CANN's devlib stands in for the driver where there is no card. No set_env.sh adds it.
+add_devlib() {
+  local home
+  [[ ! -e /dev/davinci_manager ]] || return 0
+  for home in "${1%/*}"/..{,/..} "${ASCEND_TOOLKIT_HOME-}" "${ASCEND_HOME_PATH-}"; do
+    if [[ $home && -d $home/$(uname -m)-linux/devlib ]]; then
+      LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$home/$(uname -m)-linux/devlib
+      export LD_LIBRARY_PATH
+      return
+    fi
+  done
+}
+
+# atc starts 8 compilers, which need more memory than a board with 8 GB or less has.
+spare_memory() {
+  if (($(getconf _PHYS_PAGES) * $(getconf PAGESIZE) < 8 << 30)); then
+    export TE_PARALLEL_COMPILER=${TE_PARALLEL_COMPILER:-1}
+    export MAX_COMPILE_CORE_NUMBER=${MAX_COMPILE_CORE_NUMBER:-1}
+  fi
+}
+
 # atc compiles kernels with the first python3 that it finds, and breaks on NumPy 2.
 without_virtual_environments() {
   local entries entry kept=''
@@ -282,7 +241,7 @@ without_virtual_environments() {
 
 # ---- Converting
 
-# Sets atc_flags, in the order of ascend_mnist/chips/atc_command.py, with the user's own paths.
+# Sets atc_flags, in the order of ascend_mnist/chips/atc_flags.py, with the user's own paths.
 build_command() {
   local name
   # shellcheck disable=SC2034 # the loop reads it by its name
@@ -312,7 +271,7 @@ make_scratch() {
   local parent
   parent=$(cd "${TMPDIR:-/tmp}" 2>/dev/null && pwd -P) || true
   if ! is_plain_path "$parent" || [[ $parent == *.om* ]]; then parent=/tmp; fi
-  scratch=$(mktemp -d "$parent/atc_XXXXXX") staging=''
+  scratch=$(mktemp -d "$parent/atc_XXXXXX")
   trap 'rm -rf "$scratch" "$staging"' EXIT
   mkdir "$scratch"/{in,out,bin}
 }
@@ -327,7 +286,7 @@ flag_in_scratch() {
     path=$scratch/out/$plain_name
   elif [[ $name == --insert_op_conf && $aipp ]]; then
     path=$scratch/in/aipp.cfg
-    plain_aipp_config >"$path"
+    printf %s "$aipp_config" >"$path"
   elif [[ $name =~ $writes ]]; then
     if ! is_plain_path "$path"; then # atc does not follow the links in a path that it writes to
       ln -s "$(dirname "$path")" "$scratch/in/${name#--}" || return
@@ -358,6 +317,8 @@ run_atc() (
   enter_cann
   atc=$(type -P atc)
   [[ $atc == /* ]] || atc=$PWD/$atc
+  add_devlib "$atc"
+  spare_memory
   PATH=$(without_virtual_environments "$PATH")
   [[ -z ${PYTHONPATH-} ]] || PYTHONPATH=$(without_virtual_environments "$PYTHONPATH")
   unset VIRTUAL_ENV
@@ -382,7 +343,7 @@ keep_reports() {
   [[ -z $reports ]] || say "atc's reports are in $reports"
 }
 
-# ---- Writing. As everywhere in the project, we replace only what this same verb wrote.
+# ---- Writing. As everywhere in the project, we replace only what this command wrote.
 
 is_our_om() { grep -qsF "\"om_sha256\": \"$(sha256 "$1")\"" "$1.json"; }
 is_our_record() { grep -qs '"om_sha256": "' "$1"; }
@@ -452,6 +413,17 @@ remove_unused_weights() {
   done <<<"$1"
 }
 
+# A kill between publish's last two renames parts a model from its record.
+clear_up() {
+  local om
+  while IFS= read -rd '' om; do
+    if [[ ! -L $staging ]] && grep -qsF "$(sha256 "$om")" "$staging/${om##*/}.json"; then
+      mv "$staging/${om##*/}.json" "$om.json"
+    fi
+  done < <(earlier_models)
+  rm -rf "$staging"
+}
+
 publish() {
   local built=$1 om earlier name old_weights='' weights=()
   om=$output${built#"$scratch/out/$plain_name"}
@@ -464,9 +436,9 @@ publish() {
   done
 
   # Copy first, so that a full disk leaves the earlier model whole.
-  staging=$(mktemp -d "$folder/.partial-XXXXXX")
+  mkdir "$staging"
   cp -R "$scratch/out/." "$staging"
-  record_of "$built" ${weights[@]+"${weights[@]}"} >"$staging/record"
+  record_of "$built" ${weights[@]+"${weights[@]}"} >"$staging/${om##*/}.json"
   trap '' INT TERM # a model and its record must not be parted
   while IFS= read -rd '' earlier; do
     is_our_om "$earlier" || continue
@@ -478,7 +450,7 @@ publish() {
     mv "$staging/$name" "$folder/$name"
   done
   mv "$staging/${built##*/}" "$om"
-  mv "$staging/record" "$om.json"
+  mv "$staging/${om##*/}.json" "$om.json"
   remove_unused_weights "$old_weights"
   echo "Wrote $om for $soc_version"
   ((${#weights[@]} == 0)) || echo "It loads only with $folder/weight beside it."
@@ -506,7 +478,7 @@ convert() {
 
   built=("$scratch"/out/*.om)
   if ((status)); then
-    if [[ $python ]]; then project explain "$log" "--graph=$model" >&2 || true; fi
+    if [[ $python ]]; then project explain "$log" --origin=atc "--graph=$model" >&2 || true; fi
     fail "atc failed with status $status. Its log is $log"
   elif [[ $mode != 0 ]]; then
     echo "atc ran with --mode=$mode, which writes no .om."
@@ -519,16 +491,12 @@ convert() {
 
 main() {
   read_flags "$@"
-  require_chip
   choose_output
-  finish_interrupted_export
-  choose_input_shape
-  [[ -z $aipp$insert_op_conf ]] || choose_aipp_layout
-  [[ -z $aipp ]] || plain_aipp_config >/dev/null # refuses an input that is no picture
+  use_graph_flags
   build_command
   if [[ $dry_run ]]; then
     shown_command
-    [[ -z $aipp ]] || say "where aipp.cfg holds:" "$(plain_aipp_config)"
+    [[ -z $aipp ]] || say "where aipp.cfg holds:" "$aipp_config"
     [[ -f $model ]] || say "$model does not exist yet."
     return
   fi
@@ -539,6 +507,7 @@ main() {
   [[ -f $model ]] || refuse "$model is not a file. To write our frozen graph, run: make export"
   [[ -z $keep_dtype || -f $keep_dtype ]] || refuse "$keep_dtype is not a file."
   [[ -z $insert_op_conf || $aipp || -f $insert_op_conf ]] || refuse "$insert_op_conf is not a file."
+  clear_up
   require_om_replaceable "$output.om"
   require_replaceable "$log" is_our_log
   convert

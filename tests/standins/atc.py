@@ -25,7 +25,7 @@ PRECISIONS = "force_fp16|force_fp32|allow_fp32_to_fp16|allow_mix_precision|must_
 INPUT_FILES = "insert_op_conf keep_dtype op_precision_mode customize_dtypes raw_ge_options"
 INPUT_FOLDERS = "mdl_bank_path op_bank_path"
 FLAGS = f"""model framework output soc_version input_shape input_format out_nodes output_type log
-    dynamic_batch_size precision_mode external_weight mode check_report
+    input_fp16_nodes dynamic_batch_size precision_mode external_weight mode check_report
     {INPUT_FILES} {INPUT_FOLDERS}"""
 # The usual ops of a network. The real parser knows some 700.
 OPS = """Abs Add AddN AddV2 ArgMax AvgPool BatchMatMulV2 BiasAdd Cast ConcatV2 Const Conv2D
@@ -74,24 +74,29 @@ def parse_graph(content):
 
 
 def model_inputs(flags, nodes):
-    """Those that --input_shape names, in its order, and then the other Placeholders."""
+    """Those that --input_shape names take its order among their own places. Others stay put."""
     gears = flags["dynamic_batch_size"].split(",") if "dynamic_batch_size" in flags else []
     require(len(gears) != 1, "E10035", "Too few gears.")
     require(len(set(gears)) == len(gears), "E10039", "A gear is repeated.")
     shapes = {}
     for item in flags["input_shape"].split(";") if "input_shape" in flags else ():
         name, _, sizes = item.rpartition(":")
-        require(re.fullmatch(r"-?\d+(,-?\d+)*", sizes), "E10002", f"[{item}] is invalid.")
+        require(
+            name and re.fullmatch(r"(-?\d+(,-?\d+)*)?", sizes), "E10002", f"[{item}] is invalid."
+        )
         require(name in nodes, "E10016", f"Opname [{name}] in [--input_shape] is not found.")
-        batch, *rest = shapes[name] = [int(size) for size in sizes.split(",")]
+        shapes[name] = [int(size) for size in sizes.split(",") if size]
+        batch, *rest = shapes[name] or [1]
         require(min(rest, default=1) > 0 and (gears or batch > 0), "E10011", f"[{item}] <= 0.")
-    has_open_batch = any(shape[0] == -1 for shape in shapes.values())
+    has_open_batch = any(shape[:1] == [-1] for shape in shapes.values())
     require(not gears or has_open_batch, "E10031", "No input has a first size of -1.")
-    for name, node in nodes.items():
-        if node.op == "Placeholder" and name not in shapes:
-            shapes[name] = shape_of(node)
-            require(-1 not in shapes[name], "E10001", "Value [-1] for [Inputs] is invalid.")
-    return [{"name": n, "dtype": dtype_of(nodes[n]), "shape": s} for n, s in shapes.items()]
+    named = iter(list(shapes))
+    places = [name for name, node in nodes.items() if node.op == "Placeholder" or name in shapes]
+    order = [next(named) if name in shapes else name for name in places]
+    for name in set(order) - set(shapes):
+        shapes[name] = shape_of(nodes[name])
+        require(-1 not in shapes[name], "E10001", "Value [-1] for [Inputs] is invalid.")
+    return [{"name": n, "dtype": dtype_of(nodes[n]), "shape": shapes[n]} for n in order]
 
 
 def model_outputs(flags, nodes):
@@ -144,7 +149,15 @@ def check_setup(flags):
         checked_path(flag, flags.get(flag, "/"))
 
 
+def require_driver():
+    """With no card, libascend_hal.so comes only from CANN's devlib."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    if not any(Path(folder, "libascend_hal.so").exists() for folder in folders):
+        sys.exit("atc.bin: error while loading shared libraries: libascend_hal.so")
+
+
 def main():
+    require_driver()
     print("ATC start working now, please wait for a moment.")
     Path("fusion_result.json").write_text("{}")
     Path("kernel_meta").mkdir(exist_ok=True)
@@ -175,6 +188,9 @@ def main():
         "kept": files.get("keep_dtype", "").split(),
         "files": files,
         "python": shutil.which("python3"),
+        "compilers": [
+            os.environ.get(n) for n in ("TE_PARALLEL_COMPILER", "MAX_COMPILE_CORE_NUMBER")
+        ],
     }
     Path(f"{output}{os.environ.get('STANDIN_SUFFIX', '.om')}").write_text(json.dumps(model))
     require(not os.environ.get("STANDIN_FAILS_LATE"), "E20001", "Failed to compile Op [conv1].")

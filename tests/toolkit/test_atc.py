@@ -10,7 +10,6 @@ import sys
 import pytest
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.chips.names import FAMILIES
 from ascend_mnist.commands import clean
 from tests.graphs import build, save, weights
 from tests.helpers import FROZEN, ROOT, call, cli, doc_commands, make, run
@@ -25,6 +24,7 @@ def work(tmp_path):
     folder = tmp_path / "my models (2) é"
     (folder / "saved_model/whole_graph").mkdir(parents=True)
     shutil.copy(STORED / "format-1" / FROZEN, folder / "saved_model" / FROZEN)
+    shutil.copy(STORED / "format-1/manifest.json", folder / "saved_model")
     shutil.copy(ROOT / "scripts/atc.sh", folder)
     return folder
 
@@ -55,12 +55,9 @@ def om(work, name="hand_write.om"):
     return json.loads((work / "output" / name).read_text())
 
 
-def save_as_ours(work, shape):
-    """A graph with our input's name, and the part of a manifest that tells its shape."""
-    path = save(build(tf.nn.relu, shape).renamed({"x": "x_img"}), work / "saved_model" / FROZEN)
-    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    manifest = {"input": {"name": "x_img", "shape": shape}, "files": {FROZEN: checksum}}
-    (work / "saved_model/manifest.json").write_text(json.dumps(manifest, indent=2))
+def save_fixed(path, function, shape):
+    """A graph with its flags beside it."""
+    call("fix", save(build(function, shape), path.with_name("in.pb")), "--output", path)
 
 
 def test_converts_with_the_defaults_and_leaves_no_other_files(atc, work):
@@ -118,17 +115,66 @@ def test_flags_reach_atc(atc, work, flags, expected):
     assert expected.items() <= om(work).items()
 
 
-def test_our_models_shape_comes_from_its_manifest_and_is_never_guessed(atc, work):
-    save_as_ours(work, [None, 32, 24, 3])
+def test_a_shape_comes_from_a_record_of_this_very_graph(atc, work):
+    save_fixed(work / "mine.pb", tf.nn.relu, [None, 32, 24, 3])
+    atc("--model=mine.pb", "--batch=2")
+    assert om(work, "mine.om")["input_shape"] == "x:2,32,24,3"
+    for graph in (work / "mine.pb", work / "saved_model" / FROZEN):
+        save(build(tf.tanh, [None, 5]), graph)
+        assert "Give the shape with --input_shape" in atc("--model", graph, status=2).stderr
+
+
+def save_with_table(path):
+    """A scalar in front, a batch, and an input that has no batch."""
+    with tf.Graph().as_default() as graph:
+        scale, x = (
+            tf.placeholder(tf.float32, [], "scale"),
+            tf.placeholder(tf.float32, [None, 5], "x"),
+        )
+        tf.multiply(scale, x @ tf.placeholder(tf.float32, [5, 3], "table"), "y")
+    path.with_name("in.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    call("fix", path.with_name("in.pb"), "--output", path)
+
+
+@pytest.mark.parametrize("given", ["", "table:5,3;x:1,5", "table:5,3;scale:;x:-1,5"])
+def test_the_inputs_keep_the_graphs_order_and_only_a_batch_takes_the_batch(atc, work, given):
+    save_with_table(work / "mine.pb")
+    atc("--model=mine.pb", "--batch=4", *([f"--input_shape={given}"] if given else []))
+    inputs = [(each["name"], each["shape"]) for each in om(work, "mine.om")["inputs"]]
+    assert inputs == [("scale", []), ("x", [4, 5]), ("table", [5, 3])]
+
+
+def test_with_no_record_only_minus_one_is_a_batch(atc):
+    flags = ["--model=absent.pb", "--batch=4", "--dry_run", "--input_shape"]
+    assert "=x:4,8;table:5,3;n:" in atc(*flags, "x:-1,8;table:5,3;n:").stdout
+    assert "write -1" in atc(*flags, "x:1,8;table:5,3", status=2).stderr
+
+
+def test_each_model_folder_has_its_own_name(atc, work):
+    shutil.copytree(work / "saved_model", work / "flowers")
     atc()
-    assert om(work)["input_shape"] == "x_img:1,32,24,3"
-    (work / "saved_model/manifest.json").unlink()
-    assert "Give the shape with --input_shape" in atc(status=2).stderr
+    atc(f"--model=flowers/{FROZEN}", "--batch=2")
+    assert om(work, "flowers.om")["input_shape"] == "x_img:2,28,28,1"
+    assert om(work)["input_shape"] == "x_img:1,28,28,1"
 
 
-def test_the_script_knows_the_same_chips_as_check():
-    known = run("bash", "-c", 'source scripts/atc.sh; echo "${chips[*]}"').stdout
-    assert known.split() == " ".join(FAMILIES.values()).split()
+@pytest.mark.parametrize(("gigabytes", "compilers"), [(4, ["1", "1"]), (16, [None, None])])
+def test_a_small_board_gets_one_compiler(atc, work, tmp_path, gigabytes, compilers):
+    answers = f"#!/bin/sh\n[ $1 = PAGESIZE ] && echo 4096 || echo {gigabytes * 2**18}\n"
+    (tmp_path / "getconf").write_text(answers)
+    (tmp_path / "getconf").chmod(0o755)
+    atc(PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert om(work)["compilers"] == compilers
+
+
+def test_the_next_run_clears_up_after_a_kill_between_a_model_and_its_record(atc, work):
+    atc()
+    (work / "output/.hand_write.om.partial").mkdir()
+    (work / "output/hand_write.om.json").rename(
+        work / "output/.hand_write.om.partial/hand_write.om.json"
+    )
+    atc("--batch=2")
+    assert len(os.listdir(work / "output")) == 3
 
 
 @pytest.mark.parametrize(
@@ -137,16 +183,16 @@ def test_the_script_knows_the_same_chips_as_check():
         ("310B4", "Ascend310B4?"),
         ("ASCEND310P3", "Ascend310P3?"),
         ("Ascend310B", "Ascend310B1 or Ascend310B2 or Ascend310B3 or Ascend310B4?"),
-        ("910b", "Ascend910B or Ascend910B1 or"),
+        ("910b", "Ascend910B1 or Ascend910B2 or"),
     ],
 )
-def test_a_wrong_chip_name_gets_the_right_one(atc, given, suggested):
-    assert f"Did you mean {suggested}" in atc(f"--soc_version={given}", status=2).stderr
+def test_a_wrong_chip_name_gets_the_right_one(given, suggested):
+    assert f"Did you mean {suggested}" in cli("atc", f"--soc_version={given}", status=2).stderr
 
 
-def test_a_new_chip_name_is_left_to_atc(atc):
-    assert "=Ascend910 " in atc("--soc_version=Ascend910", "--no_check", "--dry_run").stdout
-    assert "=Ascend610 " in atc("--soc_version=Ascend610", "--dry_run").stdout
+def test_a_new_chip_name_is_left_to_atc(tmp_path):
+    for flags in (["--soc_version=Ascend910", "--no_check"], ["--soc_version=Ascend610"]):
+        assert f"{flags[0]} " in cli("atc", *flags, "--dry_run", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(
@@ -158,8 +204,13 @@ def test_a_new_chip_name_is_left_to_atc(atc):
     ],
 )
 def test_aipp_scales_on_the_chip(atc, work, shape, picture_format, layout):
-    save_as_ours(work, shape)
-    atc("--aipp")
+    def convolve(x):
+        return tf.nn.conv2d(
+            x, weights(1, 1, min(shape[1:]), 2), 1, "SAME", data_format=layout or "NHWC"
+        )
+
+    save_fixed(work / "hand_write.pb", convolve, shape)
+    atc("--aipp", "--model=hand_write.pb")
     config = dict(line.strip().split(": ") for line in om(work)["aipp"].splitlines()[1:-1])
     assert (config["input_format"], config["src_image_size_w"]) == (picture_format, "20")
     scales = [float(value) for key, value in config.items() if key.startswith("var_reci")]
@@ -282,7 +333,6 @@ def test_an_unusable_call_is_refused(atc, work, flags, words):
 
 
 def test_make_passes_its_settings(checkout, home):
-    shutil.copy(STORED / "format-1/manifest.json", checkout / "saved_model")
     (checkout / "keep.cfg").write_text("prediction\n")
     settings = ["SOC=Ascend310B1", "BATCH=1,2", "PRECISION=allow_mix_precision", "AIPP=1"]
     make("atc", *settings, "KEEP_DTYPE=keep.cfg", "ATC_FLAGS=--log=info", cwd=checkout, env=home)
@@ -293,7 +343,7 @@ def test_make_passes_its_settings(checkout, home):
 
 
 def test_users_text_stays_text(checkout):
-    graph, shape = "it's $(touch a) `touch b`; touch c.pb", "a:1,2;b:$(shell touch d)"
+    graph, shape = "it's $(touch a) `touch b`; touch c.pb", "a:1,2;b:$(touch${IFS}d)"
     result = make("atc", "DRY_RUN=1", f"GRAPH={graph}", f"INPUT_SHAPE={shape}", cwd=checkout)
     assert {f"--model={graph}", f"--input_shape={shape}"} <= set(shlex.split(result.stdout))
     assert not [*checkout.glob("?"), *checkout.glob("c.pb"), *checkout.glob("output")]
@@ -327,8 +377,7 @@ def test_make_runs_the_command_that_check_prints(checkout, home, monkeypatch):
 @pytest.mark.slow
 def test_in_a_checkout_the_script_asks_check_and_a_batch_covers_every_input(work, home):
     (work / "scripts").mkdir()
-    for name in ("scripts/atc.sh", "scripts/atc.py"):
-        shutil.copy(ROOT / name, work / name)
+    shutil.copy(ROOT / "scripts/atc.sh", work / "scripts")
     (work / "cli.py").symlink_to(ROOT / "cli.py")
     (work / ".venv/bin").mkdir(parents=True)
     (work / ".venv/run.installed").touch()
@@ -367,8 +416,7 @@ def test_a_shape_that_does_not_fit_the_graph_never_reaches_atc(work, home):
 def test_the_commands_of_the_manual(checkout, home):
     save(build(tf.nn.relu, [None, 8, 8, 3]), checkout / "model.pb")
     (checkout / "keep.cfg").write_text("Relu\n")
-    pages = ("docs/chips.md", "docs/converting.md", "docs/error-codes.md")
-    for program, *words in (shlex.split(line) for page in pages for line in doc_commands(page)):
+    for program, *words in map(shlex.split, doc_commands("docs/converting.md")):
         if program == "make":
             make(*words, cwd=checkout, env=home)
         else:
