@@ -4,8 +4,8 @@ import os
 import sys
 
 # How a message spells our command: a checkout has no `ascend-mnist` on its PATH.
-_BESIDE_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_IN_CHECKOUT = os.path.dirname(os.path.realpath(sys.argv[0])) == _BESIDE_PACKAGE
+_ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_IN_CHECKOUT = os.path.realpath(sys.argv[0]) in (f"{_ROOT}/cli.py", f"{_ROOT}/train.py")
 COMMAND = "python cli.py" if _IN_CHECKOUT else "ascend-mnist"
 
 

@@ -57,7 +57,7 @@ def replace_folder(
     """
     folder = Path(os.path.realpath(folder))  # the user may name it through a link
     _require_no_file_above(folder / "any")
-    with _work_folder(_work_for(folder), folder) as work:
+    with _work_folder(work_folder_of(folder), folder) as work:
         _leaving(folder, own_files, names, exclusive)
         staging = work / "new" / folder.name
         staging.mkdir(parents=True)
@@ -76,7 +76,7 @@ def recover_folder(folder: Path) -> None:
     A command that only reads the folder calls this first.
     """
     folder = Path(os.path.realpath(folder))
-    work = _work_for(folder)
+    work = work_folder_of(folder)
     if (work / "old").exists() or (work / "ready").exists():
         with _work_folder(work, folder):
             pass
@@ -93,7 +93,8 @@ def _work_name(target: Path) -> str:
     return f".{target.name[:60]}.partial"  # 60 Chinese characters still fit in a file name
 
 
-def _work_for(folder: Path) -> Path:
+def work_folder_of(folder: Path) -> Path:
+    """Returns the hidden folder in which `replace_folder` writes."""
     is_pinned = folder.is_dir() and not _can_rename(folder)
     return (folder if is_pinned else folder.parent) / _work_name(folder)
 
