@@ -59,8 +59,11 @@ class Names:
         modules = [module for _, module in _imported(script, node, whole=True)]
         prefixes = {m.rsplit(".", cut)[0] for m in modules for cut in range(m.count(".") + 1)}
         own = [found for prefix in sorted(prefixes) for found in self.module(script, prefix)]
-        libraries = {"tensorflow", "keras", "tflearn", "tensorlayer", "tf_slim", "npu_bridge"}
-        return bool(prefixes & libraries), [found for found in own if found is not script]
+        libraries = {"tensorflow", "keras", "tflearn", "tensorlayer", "tf_slim", "horovod"}
+        libraries |= {"npu_bridge", "npu_device"}
+        return bool(prefixes & {*libraries, "ascend_mnist.distributed"}), [
+            found for found in own if found is not script
+        ]
 
     def module(self, importer: Script, name: str) -> list[Script]:
         """A file beside the importer wins, as it does in Python."""
@@ -127,3 +130,32 @@ def _bindings(script: Script) -> dict[tuple[ast.AST, str], list[ast.AST | str]]:
         elif isinstance(node, (*FUNCTIONS, ast.ClassDef)) and not isinstance(parent, ast.ClassDef):
             bindings[scope, getattr(node, "name", "")].append(node)
     return dict(bindings)
+
+
+class Imports:
+    """Which of a project's files import which, and which of them reach TensorFlow."""
+
+    def __init__(self, names: Names) -> None:
+        self.of_node = {
+            script: {
+                node: names.imports(script, node)
+                for node in script.nodes
+                if isinstance(node, (ast.Import, ast.ImportFrom))
+            }
+            for script in names.scripts
+        }
+        self.importers: dict[Script, set[Script]] = {script: set() for script in names.scripts}
+        for script, imports in self.of_node.items():
+            for _, files in imports.values():
+                for file in files:
+                    self.importers[file].add(script)
+        direct = [s for s, found in self.of_node.items() if any(tf for tf, _ in found.values())]
+        self.reach_tensorflow = self.with_importers(direct)
+
+    def with_importers(self, scripts: list[Script]) -> set[Script]:
+        found, waiting = set(scripts), list(scripts)
+        while waiting:
+            new = self.importers[waiting.pop()] - found
+            found |= new
+            waiting += new
+        return found

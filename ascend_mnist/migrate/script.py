@@ -8,10 +8,11 @@ import difflib
 import io
 import tokenize
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Iterator
+
+from ascend_mnist.findings import Finding
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -49,22 +50,12 @@ class Script:
         self.nodes: list[ast.AST] = [self.tree]
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, ast.AST] = {self.tree: self.tree}  # a function, or the module
-        self.names: dict[str, list[ast.Name]] = defaultdict(list)
-        self.attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
-        self.functions: dict[str, list[ast.FunctionDef]] = defaultdict(list)  # by the name called
         for node in self.nodes:  # which grows as we go
             scope = node if isinstance(node, FUNCTIONS) else self.scope[node]
             for child in ast.iter_child_nodes(node):
                 if not isinstance(child, ast.expr_context):  # a third of all nodes, and of no use
                     self.parent[child], self.scope[child] = node, scope
                     self.nodes.append(child)
-            if isinstance(node, ast.Name):
-                self.names[node.id].append(node)
-            elif isinstance(node, ast.Attribute):
-                self.attributes[node.attr].append(node)
-            elif isinstance(node, ast.FunctionDef):
-                named = self.parent[node] if node.name == "__init__" else node
-                self.functions[getattr(named, "name", "")].append(node)
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -72,8 +63,15 @@ class Script:
             node = self.parent[node]
             yield node
 
-    def statement(self, node: ast.AST) -> ast.stmt:
-        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+    def line(self, number: int) -> str:
+        return self._lines[number - 1]
+
+    def start(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+        """Returns the node's line and column. The tree itself counts a column in UTF-8 bytes."""
+        return node.lineno, len(self.line(node.lineno).encode()[: node.col_offset].decode())
+
+    def finding(self, level: str, line: int, name: str, reason: str, advice: str) -> Finding:
+        return Finding(level, (), reason, advice, name=name, file=self.name, line=line)
 
     def brackets(self, call: ast.Call) -> Brackets | None:
         """From the tokens, since Python 3.7's tree does not say where a node ends."""
@@ -84,9 +82,7 @@ class Script:
             self._tokens = list(tokenize.generate_tokens(io.StringIO(self._source).readline))
             self._token_starts = [token.start for token in self._tokens]
         tokens = self._tokens
-        line = values[0].lineno  # the tree counts a column in UTF-8 bytes
-        column = len(self._lines[line - 1].encode()[: values[0].col_offset].decode())
-        first = bisect.bisect_left(self._token_starts, (line, column))
+        first = bisect.bisect_left(self._token_starts, self.start(values[0]))
         while [token.string for token in tokens[first - 2 : first]] != [called_name(call), "("]:
             first -= 1  # over a keyword, a comment, or the brackets of ((a + b) * c)
             if first < 2 or tokens[first].string == ")":

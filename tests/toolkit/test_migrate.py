@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import textwrap
 
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import ROOT, call, cli, digests, doc_blocks, doc_commands, reference, run
+from tests.helpers import ROOT, call, cli, digests, doc_commands, reference, run
 
 pytestmark = pytest.mark.every_tensorflow  # for its Python: 3.7's syntax tree differs
 USE_NPU = "import ascend_mnist\nascend_mnist.use_npu()\n"
@@ -84,21 +85,36 @@ def test_every_api_that_huawei_lists_as_unsupported_is_reported(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("used", "counterpart"),
+    ("before", "after"),
     [
-        ("hvd.DistributedOptimizer(o)", "npu_distributed_optimizer_wrapper"),
-        ("hvd.local_rank()", "get_local_rank_id"),
-        ("hvd.size()", "get_rank_size"),
+        ("import horovod.tensorflow as hvd", "import ascend_mnist.distributed as hvd"),
+        ("import horovod.tensorflow.keras as hvd", "import ascend_mnist.distributed as hvd"),
+        ("名 = 1; import horovod.keras as hvd", "名 = 1; import ascend_mnist.distributed as hvd"),
+        ("from horovod import tensorflow as hvd", "from ascend_mnist import distributed as hvd"),
         (
-            "hvd.callbacks.BroadcastGlobalVariablesCallback(0)",
-            "NPUBroadcastGlobalVariablesCallback",
+            "from horovod.tensorflow import keras as hvd",
+            "from ascend_mnist import distributed as hvd",
         ),
-        ("tf.distribute.MirroredStrategy()", "npu_distributed_optimizer_wrapper"),
+        ("from horovod.keras import size, rank", "from ascend_mnist.distributed import size, rank"),
     ],
 )
-def test_distributed_calls_get_their_counterparts(tmp_path, used, counterpart):
-    _, findings = migrate_body(tmp_path, f"import horovod.tensorflow as hvd\n{used}", status=1)
-    assert [counterpart in finding[4] for finding in findings] == [True]
+def test_a_horovod_script_moves_over_by_its_import(tmp_path, before, after):
+    used = "\nhvd.init(); size(); hvd.callbacks.BroadcastGlobalVariablesCallback(0)"
+    assert migrate_body(tmp_path, before + used) == (after + used, [])
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("import horovod.tensorflow as hvd\nhvd.alltoall(x)", "horovod.tensorflow.alltoall"),
+        ("import horovod.keras as h\nh.callbacks.Warmup()", "horovod.keras.callbacks.Warmup"),
+        ("import horovod.tensorflow", "horovod"),
+        ("tf.distribute.MirroredStrategy()", "tf.distribute.MirroredStrategy"),
+    ],
+)
+def test_a_distributed_name_that_we_lack_is_reported(tmp_path, body, name):
+    _, findings = migrate_body(tmp_path, body, status=1)
+    assert [finding[2:4] for finding in findings] == [("unsupported", name)]
 
 
 @pytest.mark.parametrize(
@@ -121,186 +137,41 @@ def test_other_placement_stays(tmp_path, device, status):
 
 
 # @ marks where drop_remainder=True must be added. Every other batch must stay as it is.
-ITERATE = "x, y = {}.make_one_shot_iterator().get_next()"
-UNTIL_THE_END = """
-step = optimizer.minimize(network(x))
-try:
-    while True:
-        session.run(step)
-except tf.errors.OutOfRangeError:
-    pass
-"""
+ENDLESS = f"{DATA}.shuffle(9).repeat()"
 BATCHES = {
-    "fit": (
-        f"a = {DATA}.batch(8@)\nb = {DATA}.shuffle(9).batch(8)\nmodel.fit(a, validation_data=b)",
-        0,
-    ),
-    "one name for both": (
-        f"d = {DATA}\nd = d.batch(batch_size=(n + 1) * 2@)\nmodel.fit(x=d.prefetch(1))\n"
-        f"d = {DATA}.batch(8)\nmodel.evaluate(d)",
-        0,
-    ),
-    "an input function for training": (
-        f"def feed():\n    return {DATA}.padded_batch(8, shapes@)\nestimator.train(input_fn=feed)",
-        0,
-    ),
-    "an input function that returns tensors": (
-        f"def feed():\n    d = {DATA}.batch(8@)\n    {ITERATE.format('d')}\n    return x, y\n"
-        "estimator.train(lambda: feed())",
-        0,
-    ),
-    "a branch for training": (
-        f"def feed(is_training):\n    d = {DATA}\n    if is_training:\n        d = d.batch(8@)\n"
-        "    else:\n        d = d.batch(8)\n    return d\n"
-        "estimator.train(lambda: feed(True))\nestimator.evaluate(lambda: feed(False))",
-        0,
-    ),
-    "a branch on the mode": (
-        "def feed(mode):\n    if mode == tf.estimator.ModeKeys.TRAIN:\n"
-        f"        return {DATA}.batch(8@)\nestimator.train(feed)\nestimator.evaluate(feed)",
-        0,
-    ),
-    "a session's own loop": (
-        f"train_set = {DATA}.shuffle(9).batch(8@).repeat()\n{ITERATE.format('train_set')}",
-        0,
-    ),
-    "a loop that optimises a dataset with no telling name": (
-        f"d = {DATA}.shuffle(9).repeat(5).batch(8@)\n{ITERATE.format('d')}{UNTIL_THE_END}",
-        0,
-    ),
-    "through the script's own functions": (
-        "def batched(d):\n    return d.batch(8@)\n"
-        "def go(a, b):\n    model.fit(a, validation_data=b)\n"
-        f"go(batched({DATA}), b={DATA}.batch(8))",
-        0,
-    ),
-    "through a tuple": (
-        f"def load():\n    return {DATA}.batch(8@), {DATA}.batch(8)\n"
-        "a, b = load()\nprint(a)\nmodel.fit(a)\nmodel.evaluate(b)",
-        0,
-    ),
-    "through attributes": (
-        f"class T:\n    def __init__(self):\n        self.a = {DATA}.batch(8@)\n"
-        f"        self.b = {DATA}.batch(8)\nt = T()\nmodel.fit(t.a)\nmodel.evaluate(t.b)",
-        0,
-    ),
-    "a mode in words": (
-        f"def feed(mode):\n    if mode == 'train':\n        return {DATA}.batch(8@)\n"
-        "estimator.train(partial(feed, 'train'))\nestimator.evaluate(partial(feed, mode='eval'))",
-        0,
-    ),
-    "input functions that nothing here calls": (
-        f"def train_input_fn():\n    return {DATA}.batch(8@)\n"
-        f"def eval_input_fn():\n    return {DATA}.batch(8)",
-        0,
-    ),
-    "map_and_batch": (
-        f"model.fit({DATA}.apply(tf.data.experimental.map_and_batch(parse, 8@)))",
-        0,
-    ),
-    "validation inside a branch for training": (
-        "def main(mode):\n    if mode == tf.estimator.ModeKeys.TRAIN:\n"
-        f"        model.fit({DATA}.batch(8@), validation_data={DATA}.batch(8))",
+    "repeats for ever": (f"d = {ENDLESS}.map(f).batch(batch_size=(n + 1) * 2@)", 0),
+    "repeats for ever, in words": ("d = d.repeat(count=None).padded_batch(8, shapes@)", 0),
+    "map_and_batch": (f"{ENDLESS}.apply(tf.data.experimental.map_and_batch(parse, 8@))", 0),
+    "beside a fed placeholder": (
+        f"d = {ENDLESS}.batch(8@)\nrate = tf.placeholder(t)\nsession.run(step, {{rate: 0.1}})",
         0,
     ),
     "batches of one": (f"use({DATA}.batch(1))", 0),
-    "a function for every mode": (
-        f"def feed(is_training):\n    d = {DATA}\n    if is_training:\n        d = d.shuffle(9)\n"
-        "    return d.batch(8)\nestimator.train(lambda: feed(True))",
-        1,
-    ),
-    "the script's own train, which also scores": (
-        f"def train(d):\n    model.fit(d)\n    model.evaluate(d)\ntrain({DATA}.batch(8))",
-        1,
-    ),
-    "scored in the loop's next round": (
-        f"for _ in range(3):\n    model.evaluate(d)\n    d = {DATA}.batch(8)\n    model.fit(d)",
-        1,
-    ),
-    "a second pass over the training set": (
-        f"train_set = {DATA}.shuffle(9).batch(8)\nit = train_set.make_initializable_iterator()\n"
-        f"x = it.get_next()\nstart = it.initializer\nrun(start){UNTIL_THE_END}run(start)",
-        1,
-    ),
-    "one function builds both graphs": (
-        f"def build(rows):\n    d = {DATA}.shuffle(9).batch(8)\n    {ITERATE.format('d')}\n"
-        f"    return x\nx, z = build(a), build(b){UNTIL_THE_END}",
-        1,
-    ),
-    "test data fed in place of a reshaped batch": (
-        f"train_set = {DATA}.shuffle(9).batch(8).repeat()\n{ITERATE.format('train_set')}\n"
-        "flat = tf.reshape(x, [-1, 784])\nsession.run(accuracy, {flat: test_images})",
-        1,
-    ),
-    "endless only in one branch": (
-        f"d = {DATA}\nif FLAGS.learn:\n    d = d.shuffle(9).repeat()\nd = d.batch(8)\n"
-        f"{ITERATE.format('d')}{UNTIL_THE_END}",
-        1,
-    ),
-    "scored inside a function called train": (
-        f"def train():\n    held = {DATA}.shuffle(9).repeat().batch(8)\n"
-        f"    {ITERATE.format('held')}\n    session.run(accuracy(x))",
-        0,
-    ),
-    "trained on and scored": (
-        f"train_set = {DATA}.shuffle(9).batch(8)\nmodel.fit(train_set)\nmodel.evaluate(train_set)",
-        1,
-    ),
-    "a shared input function": (
-        f"def train_feed():\n    return {DATA}.shuffle(9).batch(8)\n"
-        "estimator.train(train_feed)\ntf.estimator.EvalSpec(input_fn=train_feed)",
-        1,
-    ),
-    "scored by a function of the script's": (
-        f"train_set = {DATA}.shuffle(9).batch(8)\nmodel.fit(train_set)\nscore(train_set)",
-        1,
-    ),
-    "a shuffled test set": (
-        f"test_set = {DATA}.shuffle(9).batch(8).repeat()\n{ITERATE.format('test_set')}",
-        0,
-    ),
-    "counted steps": (f"model.fit({DATA}.batch(8), steps_per_epoch=13)", 1),
-    "a loop that counts its batches": (
-        f"train_set = {DATA}.shuffle(9).batch(8)\n{ITERATE.format('train_set')}",
-        1,
-    ),
+    "the author's own choice": (f"model.fit({DATA}.batch(8, drop_remainder=flag))", 0),
+    "fewer rows than a batch": (f"train_set = {DATA}.shuffle(100).batch(128).repeat(200)", 1),
+    "batched before it repeats": (f"train_set = {DATA}.batch(8).repeat()", 1),
+    "repeats a few times": (f"model.fit({DATA}.repeat(3).batch(8))", 1),
+    "repeats as a flag says": (f"model.fit({DATA}.repeat(epochs).batch(8))", 1),
+    "ended again": (f"model.fit({ENDLESS}.take(5).batch(8))", 1),
+    "repeats in another statement": (f"d = {DATA}\nif a:\n    d = d.repeat()\nd = d.batch(8)", 1),
     "a shared iterator": (
-        f"train_set = {DATA}.shuffle(9).batch(8).repeat()\n{ITERATE.format('train_set')}\n"
-        "both = tf.data.Iterator.from_structure(train_set.output_types, train_set.output_shapes)",
+        f"d = {ENDLESS}.batch(8)\ntf.data.Iterator.from_structure(d.output_types, d.output_shapes)",
         1,
     ),
     "test data fed past the iterator": (
-        f"train_set = {DATA}.shuffle(9).batch(8).repeat()\n{ITERATE.format('train_set')}\n"
+        f"x = {ENDLESS}.batch(8).make_one_shot_iterator().get_next()\n"
         "session.run(accuracy, {x: test_images})",
         1,
     ),
-    "the author's own choice": (f"model.fit({DATA}.batch(8, drop_remainder=flag))", 0),
 }
 
 
 @pytest.mark.parametrize("case", BATCHES)
-def test_only_training_batches_drop_their_remainder(tmp_path, case):
+def test_only_endless_data_drops_its_remainder(tmp_path, case):
     body, status = BATCHES[case]
-    after, _ = migrate_body(tmp_path, body.replace("@", ""), status)
+    after, findings = migrate_body(tmp_path, body.replace("@", ""), status)
+    assert ["add drop_remainder=True" in finding[4] for finding in findings] == [True] * status
     assert after == body.replace("@", ", drop_remainder=True")
-
-
-def test_a_dataset_is_followed_into_other_files(tmp_path):
-    inputs = TF + f"def a():\n    return {DATA}.batch(8)\ndef b():\n    return {DATA}.batch(8)\n"
-    main = (
-        "import inputs\nfrom inputs import b as c\nm.fit(inputs.a())\nm.fit(c())\nm.predict(c())\n"
-    )
-    copy, findings = migrate(tmp_path, {"inputs.py": inputs, "main.py": main}, status=1)
-    assert copy["inputs.py"].decode() == inputs.replace("8)", "8, drop_remainder=True)", 1)
-    assert [finding[:3] for finding in findings] == [("inputs.py", 5, "doubtful")]
-
-
-@pytest.mark.parametrize("file", ["inputs.py", "inputs/__init__.py"])
-def test_a_part_of_a_dataset_that_another_file_scores_stops_the_edit(tmp_path, file):
-    inputs = TF + f"train_set = {DATA}.batch(8)\n"
-    main = "import inputs\nm.fit(inputs.train_set)\nm.evaluate(inputs.train_set.skip(2))\n"
-    copy, _ = migrate(tmp_path, {file: inputs, "main.py": main}, status=1)
-    assert copy[file].decode() == inputs
 
 
 def test_each_entry_script_gets_the_line_and_no_other_file(tmp_path):
@@ -327,6 +198,17 @@ def test_an_eager_script_is_reported_and_still_runs(tmp_path):
     assert (copy["a.py"].decode(), findings[0][3]) == (script, "tf.enable_eager_execution")
 
 
+def test_a_script_that_opens_the_npu_itself_keeps_eager_mode(tmp_path):
+    script = f"import npu_device\n{TF}npu_device.open().as_default()\ntf.GradientTape()\nm.fit(x)\n"
+    copy, findings = migrate(tmp_path, {"a.py": script})
+    assert (copy["a.py"].decode(), [each[2] for each in findings]) == (script, ["note"])
+
+
+def test_a_ported_script_gets_the_line_before_the_adapter(tmp_path):
+    script = f"from npu_bridge.npu_init import *\n{TF}{SESSION}"
+    assert migrate(tmp_path, {"a.py": script})[0]["a.py"].decode() == USE_NPU + script
+
+
 @given(
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "gbk", "shift_jis"]),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
@@ -337,7 +219,7 @@ def test_an_eager_script_is_reported_and_still_runs(tmp_path):
 def test_every_other_byte_stays(tmp_path_factory, encoding, ending, comment, closing, last):
     coding = "" if "utf" in encoding else f"# coding: {encoding}\n"
     text = (
-        f"{coding}#{comment}\n^{TF}文 = '中'; d = ({DATA}  #{comment}\n  .batch(8{closing}))\n"
+        f"{coding}#{comment}\n^{TF}文 = '中'; d = ({ENDLESS}  #{comment}\n  .batch(8{closing}))\n"
         f"with tf.device($): m.fit(d){last}"
     )
 
@@ -387,6 +269,16 @@ def test_only_an_earlier_unchanged_copy_is_replaced(tmp_path):
     assert (copy / "a.py").read_text() == "my work"
 
 
+def test_the_original_is_never_removed_through_a_link_in_the_copy(tmp_path):
+    source = write(tmp_path / "p", {"a.py": TF + SESSION, "data/rows.npy": "the only copy"})
+    call("migrate", source, "--output_dir", tmp_path / "copy")
+    shutil.rmtree(tmp_path / "copy/data")
+    (tmp_path / "copy/data").symlink_to(source / "data")
+    result = call("migrate", source, "--output_dir", tmp_path / "copy", status=2)
+    assert "data is in the way" in result.stderr
+    assert (source / "data/rows.npy").read_text() == "the only copy"
+
+
 def test_nothing_is_run_and_tensorflow_is_not_imported(tmp_path):
     write(tmp_path, {"a.py": TF + "open('ran', 'w')\n" + SESSION})
     profiled = {"PYTHONPROFILEIMPORTTIME": 1}
@@ -415,7 +307,7 @@ def test_the_manuals_copy_trains_as_the_original_does(tmp_path):
     (tmp_path / "cli.py").symlink_to(ROOT / "cli.py")
     options = {"cwd": tmp_path, "env": {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}}
     expected = run("python", "my_project/train.py", **options).stdout
-    output = run("bash", "-ec", "\n".join(doc_commands("docs/migrating.md")), **options).stdout
+    commands = [line for line in doc_commands("docs/npu.md") if "my_project" in line]
+    output = run("bash", "-ec", "\n".join(commands), **options).stdout
     assert expected.startswith("w is 0.") and expected in output
-    (diff,) = doc_blocks("docs/migrating.md", "diff")
-    assert {line for line in diff.splitlines() if line[0] in "+-"} <= set(output.splitlines())
+    assert "drop_remainder=True" in output and "+with tf.device(None):" in output
