@@ -11,7 +11,7 @@ from ascend_mnist.commands.command import new_parser, run
 from ascend_mnist.errors import InputError
 from ascend_mnist.pictures import mnist
 from ascend_mnist.pictures.dataset import load_dataset
-from ascend_mnist.pictures.readers.sprite import write_sprite
+from ascend_mnist.pictures.formats import write_sprite
 
 
 def main(argv: list[str]) -> int:

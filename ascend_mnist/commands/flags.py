@@ -1,4 +1,4 @@
-"""Flags that several verbs share."""
+"""Flags that several commands share."""
 
 from __future__ import annotations
 
@@ -50,7 +50,35 @@ def add_data_flag(parser: argparse.ArgumentParser) -> None:
         "--data",
         "--data_url",
         type=local_path,
-        help="class folders of pictures, an .npz, a CSV, IDX files or a sprite (default: MNIST)",
+        help="a folder of pictures, an .npz, a CSV, IDX files or a sprite (default: MNIST)",
+    )
+
+
+def add_labels_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels",
+        type=local_path,
+        metavar="FILE",
+        help="a list of file names and labels, or the labels of an array's rows. Or say where "
+        "they are: outer or inner for folders, first or last for the columns of a CSV",
+    )
+
+
+def add_preparation_flags(parser: argparse.ArgumentParser, default_resize: str = "") -> None:
+    """Adds --resize and --fit. They are None unless given, so that a model's own can apply."""
+    from ascend_mnist.pictures.preparation import FITS, RESIZES
+
+    parser.add_argument(
+        "--resize",
+        choices=RESIZES,
+        help="bilinear is Keras's and OpenCV's. smooth averages the pixels, as Pillow does "
+        f"(default: {default_resize or 'as recorded for the model, or else bilinear'})",
+    )
+    parser.add_argument(
+        "--fit",
+        choices=FITS,
+        help="stretch the picture, crop its middle, pad it with black, or find one handwritten "
+        "character and draw it as MNIST does (default: as the model was trained, or else stretch)",
     )
 
 

@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING
 
 from ascend_mnist.commands.command import positive_int, report
-from ascend_mnist.commands.flags import local_path
+from ascend_mnist.commands.flags import add_labels_flag, add_preparation_flags, local_path
 
 if TYPE_CHECKING:
     from ascend_mnist.board.encoding import Encoding
@@ -41,7 +41,11 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         type=local_path,
         help="a picture, a folder of pictures, an .npy, or an .npz keyed by input name",
     )
-    parser.add_argument("--count", type=positive_int, help="take only the first rows")
+    add_labels_flag(parser)
+    add_preparation_flags(parser)
+    parser.add_argument(
+        "--count", type=positive_int, help="take only this many rows, from every class"
+    )
     parser.add_argument(
         "--input_shape", help="for sizes that the graph leaves open, such as x:1,224,224,3"
     )

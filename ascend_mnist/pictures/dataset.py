@@ -1,32 +1,46 @@
-"""The one loader. The image size, the channels and the classes all come from the data."""
+"""Loads a dataset to train on. Its image size, channels, scale and classes come from the data."""
 
 from __future__ import annotations
 
 import re
 import zlib
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Sequence
+from typing import Dict, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.layout import MNIST_FOLDER
-from ascend_mnist.pictures.pixels import looks_like_handwriting, resized
-from ascend_mnist.pictures.readers.files import check_size
-from ascend_mnist.pictures.readers.sources import read_stored
+from ascend_mnist.pictures import arrays, decode, mnist
+from ascend_mnist.pictures.folders import read_pictures, unused_files
+from ascend_mnist.pictures.preparation import Preparation
+from ascend_mnist.pictures.stored import (
+    TABLE_SUFFIXES,
+    Stored,
+    check_size,
+    class_name,
+    left_out,
+    refuse_other_format,
+    rows_by_class,
+    split_of,
+)
+
+Images = Dict[str, np.ndarray]  # of each split
 
 # MNIST's usual split. Smaller data gives a sixth to testing, and a tenth of the rest to validation.
 _TEST_ROWS, _VALIDATION_ROWS = 10_000, 5_000
 _MIN_SIDE, _MAX_SIDE = 16, 256
-_LEAST_CONTRAST = 8  # of 255. Data with less was stored on a scale that we do not know
 _MAX_CLASSES = 10_000  # above the 7,000 characters of Chinese handwriting sets
+_LEAST_CONTRAST = 8  # of 255. Data with less was stored on a scale that we do not know
+_SCALE_STEP = 3  # the usual whites are at least 4 times apart, and the means of splits far less
 
 
 @dataclass(frozen=True)
 class Split:
     images: np.ndarray  # uint8 [rows, height, width, channels]
-    labels: np.ndarray  # [rows]: places in `class_names`
+    labels: np.ndarray  # [rows]: indices into `class_names`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,122 +56,356 @@ class Split:
 class Dataset:
     train: Split
     validation: Split
-    test: Split
+    test: Split  # the validation split itself, if the data has one of those and no test split
     class_names: tuple[str, ...]
+    preparation: Preparation  # record it with the model
+    left_out: Sequence[str] = ()  # sentences that name what was not used
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        _, height, width, channels = self.train.images.shape
-        return height, width, channels
+        return self.preparation.shape
 
     @property
     def is_handwriting(self) -> bool:
-        return looks_like_handwriting(self.train.images)
+        return self.preparation.fit == "handwriting"
+
+    @property
+    def has_test(self) -> bool:
+        """False means that a score on `test` is the validation accuracy."""
+        return self.test is not self.validation
 
     def __str__(self) -> str:
-        sizes = len(self.train), len(self.validation), len(self.test)
-        return "{:,} train, {:,} validation, {:,} test".format(*sizes)
+        test = f"{len(self.test):,} test" if self.has_test else "no test split"
+        return f"{len(self.train):,} train, {len(self.validation):,} validation, {test}"
 
     def checksum(self) -> str:
-        """Tells one dataset from another, wherever and in whichever format it is stored."""
+        """Identifies the data, wherever and in whichever format it is stored."""
         crc = 0
         for split in (self.train, self.validation, self.test):
             crc = zlib.crc32(split.labels.data, zlib.crc32(split.images.data, crc))
         return f"{crc:08x}"
 
 
+@dataclass(frozen=True)
+class _Scale:
+    """The stored values of one split."""
+
+    peak: float
+    mean: float
+    white: int
+
+
 def to_float(images: np.ndarray) -> np.ndarray:
-    """The whole of the preprocessing. In MNIST, ink is then 1 and paper 0."""
+    """Divides pixels by 255, which is all that the reference does to them."""
     return np.divide(images, 255, dtype=np.float32)
 
 
 def load_dataset(
-    path: Path | None = None,
+    path: Path | str | None = None,
     image_size: tuple[int, int] | None = None,
     class_names: Sequence[str] | None = None,
+    *,
+    labels: Path | str | None = None,
+    resize: str | None = None,
+    fit: str | None = None,
+    preparation: Preparation | None = None,
+    default_size: tuple[int, int] | None = None,
 ) -> Dataset:
-    """Loads the MNIST that comes with the project, or the file or folder given.
+    """Loads the file or folder given, or else the MNIST that comes with the project.
 
-    To score a trained model, give its `image_size` (height, width) and its `class_names`.
+    `image_size` (height, width), `labels`, `resize` and `fit` are train's flags. `default_size` is
+    for data whose own size is mixed or past the limits. To load data for a trained model, give its
+    `class_names` and its `preparation`, which then decides the size, `resize` and `fit`.
     """
     path = Path(path or MNIST_FOLDER)
-    stored = read_stored(path, image_size)
-    height, width = image_size or stored.image_shape[:2]
-    rows = sum(map(len, stored.labels.values()))
-    _check_sides(path, height, width)
-    for shape in (stored.image_shape, (height, width, stored.image_shape[2])):  # and once resized
-        check_size(path, (rows, *shape))
+    stored = _read(path, Path(labels) if labels else None, class_names or ())
     classes = tuple(class_names or _find_classes(path, stored.labels["train"]))
-    labels = {name: _places(path, found, classes) for name, found in stored.labels.items()}
+    numbers = {name: _class_numbers(path, found, classes) for name, found in stored.labels.items()}
+    rows = sum(map(len, numbers.values()))
+    check_size(path, [rows])
+    paths = [] if preparation else [path for each in stored.pictures.values() for path in each]
+    headers = {path: decode.read_header(path) for path in paths}
+    if fit == "handwriting":
+        image_size = image_size or (mnist.SIDE, mnist.SIDE)
+    steps = preparation or Preparation(
+        *_find_shape(path, stored, headers, image_size, default_size),
+        resize=resize or "smooth",  # it keeps fine detail from turning into noise
+        fit=fit or "stretch",
+        white=255,
+        blend_alpha=True,
+    )
+    check_size(path, (rows, *steps.shape))
 
-    splits = {}
-    for name, images in zip(labels, stored.read_images()):
-        split = Split(np.ascontiguousarray(resized(images, height, width)), labels[name])
-        splits[name] = split if stored.is_shuffled else _shuffled_if_sorted(split)
-    dataset = Dataset(*_three_ways(path, splits), classes)
-    if np.ptp(dataset.train.images) < _LEAST_CONTRAST:
+    # Data that is already drawn as MNIST is stays as it is: a second drawing would only blur it.
+    wants_handwriting = steps.fit == "handwriting"
+    steps = replace(steps, fit="stretch") if wants_handwriting else steps
+    if stored.arrays:
+        images, white = _load_arrays(path, stored, steps)
+        steps = steps if preparation else replace(steps, white=white)
+    else:
+        images = _load_pictures(stored, steps)
+        if not preparation:
+            images, steps = _fitted_to_values(path, stored, headers, images, steps)
+    splits = _three_ways(path, images, numbers, stored, steps)
+
+    empty = sorted(set(stored.class_folders) - set(classes))
+    notes = [*stored.left_out, *left_out(f"{len(empty):,} folder(s) with no pictures", empty)]
+    is_drawn = looks_like_handwriting(splits[0].images)
+    if wants_handwriting or (is_drawn and not fit and not preparation):
+        steps = replace(steps, fit="handwriting", channels=steps.channels if preparation else 1)
+    if wants_handwriting and not is_drawn and not steps.is_before_format_3:
+        images = (
+            _load_arrays(path, stored, steps)[0] if stored.arrays else _load_pictures(stored, steps)
+        )
+        splits = _three_ways(path, images, numbers, stored, steps)
+        blank = sum(np.sum(~each.any(axis=(1, 2, 3))) for each in images.values())
+        if blank:
+            notes.append(f"No writing was found in {blank:,} picture(s). They count as blank.")
+
+    if np.ptp(splits[0].images) < _LEAST_CONTRAST:
         raise InputError(
             f"The images in {path} are blank, or nearly so. Pixels run from 0 to 255, or 0 to 1."
         )
-    return dataset
+    return Dataset(*splits, classes, steps, () if path == MNIST_FOLDER else notes)
 
 
-def _three_ways(path: Path, splits: dict[str, Split]) -> tuple[Split, Split, Split]:
-    train = splits["train"]
-    if "test" not in splits:
-        rows = max(1, min(_TEST_ROWS, len(train) // 6))
-        train, splits["test"] = train[:-rows], train[-rows:]
-    if "validation" not in splits:
-        rows = min(_VALIDATION_ROWS, len(train) // 10)
-        train, splits["validation"] = train[rows:], train[:rows]
-    if not all(map(len, (train, *splits.values()))):
-        raise InputError(f"{path} has too few images: we need 10 to train on, and 1 to test on.")
-    return train, splits["validation"], splits["test"]
+def _read(path: Path, labels: Path | None, class_names: Sequence[str]) -> Stored:
+    """Finds out in which form the data is stored, and calls its reader."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if not path.is_dir() and arrays.format_of(path):
+        files = sorted(path.parent.iterdir())
+        stored, used = arrays.read_arrays(path.parent, path, files, labels)
+        beside = [each for each in files if each.suffix == path.suffix and split_of(each.stem)]
+        return replace(
+            stored, left_out=[*stored.left_out, *unused_files(path.parent, beside, used)]
+        )
+    if not path.is_dir():
+        refuse_other_format(path)
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            raise _no_dataset(path)
+        path, labels = path.parent, path  # a list of pictures
+
+    files = list(decode.walk(path))
+    has_pictures = any(map(decode.is_picture, files))
+    at_top = [each for each in files if each.parent == path]
+    if has_pictures:  # then a stray .npy is not the dataset, and --labels speaks of the pictures
+        main = arrays.find_main_file(path, [f for f in at_top if f.suffix != ".npy" and not labels])
+    else:
+        main = arrays.find_main_file(path, at_top) or arrays.find_main_file(path, files)
+    if main:
+        stored, used = arrays.read_arrays(path, main, files, labels)
+        return replace(stored, left_out=[*stored.left_out, *unused_files(path, files, used)])
+    if not has_pictures:
+        for each in sorted(filter(Path.is_file, files)):
+            refuse_other_format(each)
+        raise _no_dataset(path)
+
+    stored = read_pictures(path, files, labels, class_names)
+    if len(stored.labels) == 1:  # whatever it is called, it is all that there is to train on
+        (labelled,), (pictures,) = stored.labels.values(), stored.pictures.values()
+        stored = replace(stored, labels={"train": labelled}, pictures={"train": pictures})
+    if not len(stored.labels.get("train", ())):
+        raise InputError(
+            f"The training pictures in {path} have no class folders. Put each into a folder that "
+            "has the name of its class, such as train/cat/1.jpg, or give a list of file names and "
+            "labels with --labels FILE."
+        )
+    return _interleaved(stored)
 
 
-def _check_sides(path: Path, height: int, width: int) -> None:
-    if min(height, width) < _MIN_SIDE or max(height, width) > _MAX_SIDE:
+def _no_dataset(path: Path) -> InputError:
+    return InputError(
+        f"{path} holds no dataset. --data takes a folder of pictures, an .npz or .npy file, a CSV "
+        "file of pixels, IDX files, or a sprite."
+    )
+
+
+def _find_shape(
+    path: Path,
+    stored: Stored,
+    headers: dict[Path, decode.Header],
+    size: tuple[int, int] | None,
+    default_size: tuple[int, int] | None,
+) -> tuple[int, int, int]:
+    """Chooses the height, width and channels, before anything is decoded."""
+    shapes = [each[:3] for each in headers.values()] or [arrays.image_shape(stored.arrays["train"])]
+    sizes = [shape[:2] for shape in shapes]
+    usual, *others = (each for each, _ in Counter(sizes).most_common())
+    if not size and (others or not _is_within_limits(usual)):
+        size = default_size
+    if not size and others:
+        first, second = (list(headers)[sizes.index(each)] for each in (usual, others[0]))
+        raise InputError(
+            f"The pictures have different sizes: {first} is {usual[0]}x{usual[1]}, and {second} is "
+            f"{others[0][0]}x{others[0][1]}. Choose one for all, such as --image_size 64."
+        )
+    height, width = size or usual
+    if not _is_within_limits((height, width)):
         raise InputError(
             f"The images of {path} would be {height}x{width}, and the limit is {_MIN_SIDE} to "
             f"{_MAX_SIDE} pixels a side. Resize them with --image_size, such as --image_size 64."
         )
+    return height, width, max(shape[2] for shape in shapes)
 
 
-def _class_name(label: object) -> str:
-    """3 and 3.0 are one class."""
-    return f"{label:.15g}" if isinstance(label, np.floating) else str(label)
+def _is_within_limits(size: tuple[int, int]) -> bool:
+    return min(size) >= _MIN_SIDE and max(size) <= _MAX_SIDE
+
+
+def _load_arrays(path: Path, stored: Stored, steps: Preparation) -> tuple[Images, float]:
+    """Returns the prepared images, and the stored value that meant white."""
+    values = {name: arrays.load_images(array) for name, array in stored.arrays.items()}
+    white: float = _common_white(path, {name: [each] for name, each in values.items()})
+    if steps.white and steps.white > 255:  # darker data must not look brighter to a trained model
+        white = decode.white_of(values["train"], steps.white)
+    images = {}
+    for name, each in values.items():
+        pixels = decode.scaled(each, white)
+        if pixels.shape[1:] != steps.shape or steps.fit == "handwriting":
+            pixels = replace(steps, white=255).stack(pixels)
+        images[name] = pixels
+    return images, white
+
+
+def _load_pictures(stored: Stored, steps: Preparation) -> Images:
+    images = {name: steps.stack(paths) for name, paths in stored.pictures.items()}
+    if steps.is_before_format_3 and max(each.max() for each in images.values()) == 1:  # masks
+        return {name: each * 255 for name, each in images.items()}
+    return images
+
+
+def _fitted_to_values(
+    path: Path,
+    stored: Stored,
+    headers: dict[Path, decode.Header],
+    images: Images,
+    steps: Preparation,
+) -> tuple[Images, Preparation]:
+    """Settles what only decoding shows: which value is white, and whether there is any colour."""
+    values: dict[str, Iterable[np.ndarray]] = {}
+    for name, paths in stored.pictures.items():
+        deep = [each for each in paths if headers[each].is_deep]
+        values[name] = map(decode.stored_values, deep) if deep else [images[name]]
+    white = _common_white(path, values)
+    if white != steps.white:
+        steps = replace(steps, white=white)
+        images = _load_pictures(stored, steps)
+    every_image = (image for each in images.values() for image in each)
+    if steps.channels == 3 and all((image == image[..., :1]).all() for image in every_image):
+        return {name: each[..., :1] for name, each in images.items()}, replace(steps, channels=1)
+    return images, steps
+
+
+def _common_white(path: Path, splits: Mapping[str, Iterable[np.ndarray]]) -> int:
+    """Returns the stored value that means white, and refuses splits that disagree on it."""
+    scales = {name: _scale(path, name, blocks) for name, blocks in splits.items()}
+    ordered = sorted(scales, key=lambda name: scales[name].white)
+    dim, bright = ordered[0], ordered[-1]
+    low, high = scales[dim], scales[bright]
+    # A split may lack the few brightest pixels, so its mean must differ too.
+    if low.white < high.white and low.mean * _SCALE_STEP < high.mean:
+        raise InputError(
+            f"The splits of {path} are on different scales: the {dim} images reach {low.peak:g}, "
+            f"and the {bright} images {high.peak:g}. Save them all on one scale."
+        )
+    return high.white
+
+
+def _scale(path: Path, split: str, blocks: Iterable[np.ndarray]) -> _Scale:
+    peak, white, means = 0.0, 1, []
+    for values in blocks:
+        low, high = 0 if values.dtype.kind == "u" else float(values.min()), float(values.max())
+        if not 0 <= low <= high <= decode.WHITES[-1]:
+            raise InputError(
+                f"The {split} images of {path} have the pixel value {high if low >= 0 else low:g}. "
+                "Save them before you standardise them: from 0 to 255, or from 0 to 1."
+            )
+        peak, white = max(peak, high), max(white, decode.least_white(high, values.dtype))
+        means.append(values[:: 1 + len(values) // 256].mean(dtype=float))
+    return _Scale(peak, float(np.mean(means)), white)
+
+
+def _three_ways(
+    path: Path, images: Images, labels: dict[str, np.ndarray], stored: Stored, steps: Preparation
+) -> tuple[Split, Split, Split]:
+    """Returns the train, validation and test splits. Those that the data lacks are held out."""
+    splits = {name: Split(np.ascontiguousarray(images[name]), labels[name]) for name in images}
+    if stored.arrays:
+        splits = {name: _shuffled_if_sorted(split) for name, split in splits.items()}
+    train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
+    if test is None and validation is not None and not steps.is_before_format_3:
+        test = validation
+    if test is None:
+        rows = max(1, min(_TEST_ROWS, len(train) // 6))
+        train, test = train[:-rows], train[-rows:]
+    if validation is None:
+        rows = min(_VALIDATION_ROWS, len(train) // 10)
+        train, validation = train[rows:], train[:rows]
+    if not (train and validation and test):
+        raise InputError(f"{path} has too few images: we need 10 to train on, and 1 to test on.")
+    return train, validation, test
 
 
 def _find_classes(path: Path, labels: np.ndarray) -> list[str]:
-    """Numbers by size, and names by alphabet."""
+    """Returns the class names: numbers in order of size, and names in order of alphabet."""
     labels = np.unique(labels)
     if labels.dtype.kind == "f" and (labels % 1).any():
-        raise InputError(f"{path} has labels that are not whole numbers. A label names a class.")
-    names = sorted(set(map(_class_name, labels)))
+        raise InputError(f"{path} has labels that are not integers. A label names a class.")
+    names = sorted(set(map(class_name, labels)))
     if "" in names:
         raise InputError(f"An image in {path} has an empty label.")
     if not 2 <= len(names) <= _MAX_CLASSES:
         raise InputError(
-            f"The number of classes in {path} is {len(names):,}. "
-            f"Training needs at least 2, and the limit is {_MAX_CLASSES:,}."
+            f"The number of classes in {path} is {len(names):,}. Training needs at least 2, and "
+            f"the limit is {_MAX_CLASSES:,}. If a file lists the labels, give it with --labels."
         )
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
 
 
-def _places(path: Path, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    place_of = {name: place for place, name in enumerate(classes)}
+def _class_numbers(path: Path, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    number_of = {name: number for number, name in enumerate(classes)}
     distinct, rows = np.unique(labels, return_inverse=True)
-    names = [_class_name(label) for label in distinct]
-    unknown = [name for name in names if name not in place_of]
+    names = [class_name(label) for label in distinct]
+    unknown = [name for name in names if name not in number_of]
     if unknown:
         raise InputError(f"{path} has the label {unknown[0]}, which no training image has.")
-    return np.array([place_of[name] for name in names], np.min_scalar_type(len(classes)))[rows]
+    return np.array([number_of[name] for name in names], np.min_scalar_type(len(classes)))[rows]
 
 
-def _shuffled_if_sorted(rows: Split) -> Split:
-    """Rows that are stored class by class would leave whole classes out of a split."""
-    changes = np.count_nonzero(rows.labels[1:] != rows.labels[:-1])
-    classes = max(10, len(np.unique(rows.labels)))
-    if changes < min(len(rows) // 2, 10 * classes):  # a class may come in several runs
-        return rows[np.random.RandomState(0).permutation(len(rows))]
-    return rows
+def _interleaved(stored: Stored) -> Stored:
+    """Shuffles pictures so that any run of them, and so each split, has its share of each class."""
+    labels, pictures = {}, {}
+    for name, own in stored.labels.items():
+        random, places = np.random.RandomState(0), np.empty(len(own))
+        for rows in rows_by_class(own.tolist()):
+            places[rows] = (random.permutation(len(rows)) + 0.5) / len(rows)
+        order = np.argsort(places, kind="stable")
+        labels[name], pictures[name] = own[order], [stored.pictures[name][row] for row in order]
+    return replace(stored, labels=labels, pictures=pictures)
+
+
+def _shuffled_if_sorted(split: Split) -> Split:
+    """Shuffles rows that are stored class by class, as a split would then lack whole classes."""
+    changes = np.count_nonzero(split.labels[1:] != split.labels[:-1])
+    classes = max(10, len(np.unique(split.labels)))
+    if changes < min(len(split) // 2, 10 * classes):  # a class may come in several runs
+        return split[np.random.RandomState(0).permutation(len(split))]
+    return split
+
+
+def looks_like_handwriting(images: np.ndarray) -> bool:
+    """Whether images are drawn as MNIST's are: thin bright strokes, centred on 28x28 of black."""
+    if images.shape[1:] != mnist.SHAPE:
+        return False
+    sample = images[:1000, :, :, 0]
+    ink = sample > 127
+    if not ink.any() or np.median(sample) > 16:  # the paper is black, even after JPEG
+        return False
+    # A stroke is about 3 pixels wide, so little ink has more ink 2 pixels away on all sides.
+    inside = ink[:, :-4, :-4] & ink[:, :-4, 4:] & ink[:, 4:, :-4] & ink[:, 4:, 4:]
+    is_thin = (inside & ink[:, 2:-2, 2:-2]).sum() < 0.15 * ink.sum()
+    # EMNIST centres the box around a letter, which leaves its ink a pixel or two off centre.
+    from_centre = np.arange(mnist.SIDE) - (mnist.SIDE - 1) / 2
+    offsets = ink.sum(axis=1) @ from_centre / np.maximum(ink.sum(axis=(1, 2)), 1)
+    return bool(is_thin and np.abs(offsets).mean() < 2)

@@ -1,14 +1,14 @@
-"""The one place that opens a picture. However it was saved, it comes out upright, in 8 bits."""
+"""Finds and opens pictures, and brings them upright, to 8 bits and to a size."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, NamedTuple, Union
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.JpegImagePlugin import JpegImageFile
@@ -18,44 +18,40 @@ from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from ascend_mnist.errors import InputError
 
+Picture = Union[Path, str, Image.Image, np.ndarray]
+
 MAX_PIXELS = 250_000_000  # above the largest phone sensor
+WHITES = (1, 255, 1023, 4095, 65535)  # fractions or a mask, and 8, 10, 12 or 16 bits
+SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+_ORIENTATION_TAG = 0x0112
 _DECODERS = (PngImageFile, JpegImageFile, BmpImageFile, GifImageFile, PpmImageFile, TiffImageFile)
 _SUFFIXES = {
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"),
     *(".pbm", ".pgm", ".pnm", ".ppm"),
     *(".avif", ".heic", ".heif"),  # we cannot read these, and say so instead of skipping them
 }
-_ORIENTATION_TAG = 0x0112
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
+_OVERSHOOT = 1.2  # resizing in floats can end this far past white
 _TOO_PALE_FOR_WHITE = 200
 
 
 def is_picture(path: Path) -> bool:
-    """Judged by its name alone. Hidden files, such as macOS's ._a.jpg, are not pictures."""
+    """Judges by the name alone. Hidden files, such as macOS's ._a.jpg, are not pictures."""
     return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
 
 
 def find_pictures(paths: Iterable[Path]) -> list[Path]:
-    """Files as they are named, and the pictures anywhere within folders, sorted by name."""
+    """Returns files as they are named, and the pictures anywhere in folders, sorted by name."""
     found = []
     for path in paths:
-        inside = sorted(_pictures_within(path)) if path.is_dir() else [path]
+        inside = sorted(filter(is_picture, walk(path))) if path.is_dir() else [path]
         if not inside:
             raise InputError(f"{path} holds no pictures.")
         found += inside
     return found
 
 
-def _pictures_within(top: Path) -> Iterator[Path]:
+def walk(top: Path) -> Iterator[Path]:
+    """Yields the files under a folder. It follows links, and skips hidden folders."""
     visited = set()  # a link may lead back to a folder above it
     for folder, subfolders, names in os.walk(top, followlinks=True):
         visited.add(os.path.realpath(folder))
@@ -64,96 +60,222 @@ def _pictures_within(top: Path) -> Iterator[Path]:
             for name in sorted(subfolders)
             if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in visited
         ]
-        yield from filter(is_picture, (Path(folder, name) for name in names))
-
-
-def picture_shape(path: Path) -> tuple[int, int, int]:
-    """Height, width and channels (1 or 3) once it is upright, from the file's header."""
-    with _opened(path) as picture:
-        width, height = picture.size
-        if isinstance(picture, TiffImageFile):  # only some Pillows have turned its size already
-            width, height = picture.tag_v2[IMAGEWIDTH], picture.tag_v2[IMAGELENGTH]
-        # A PNG's own getexif decodes the whole picture.
-        if Image.Image.getexif(picture).get(_ORIENTATION_TAG) in _SIDEWAYS:
-            width, height = height, width
-        return height, width, 1 if _is_grey(picture) else 3
-
-
-def read_pixels(path: Path, height: int, width: int, channels: int) -> np.ndarray:
-    """uint8 [height, width, channels], grey or RGB. The whole picture is stretched to fit."""
-    # From three times the size, the result cannot be told from that of a full decode.
-    picture = read_picture(path, least_side=3 * max(height, width))
-    picture = _in_mode(picture, "L" if channels == 1 else "RGB")
-    picture = picture.resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(picture).reshape(height, width, channels)
-
-
-def read_picture(path: Path, least_side: int) -> Image.Image:
-    """Upright, in mode L or RGB. A large JPEG may come smaller, but not below `least_side`."""
-    with _opened(path) as picture:
-        picture.draft(None, (least_side, least_side))  # many times faster than a full decode
-        picture.load()
-        # Pillow turns a TIFF as it loads it.
-        orientation = 1 if picture.format == "TIFF" else picture.getexif().get(_ORIENTATION_TAG)
-        plain = _in_8_bits(picture)
-        return plain.transpose(_TURNS[orientation]) if orientation in _TURNS else plain
+        yield from (Path(folder, name) for name in names)
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(picture: Picture) -> Iterator[Image.Image]:
+    """Yields a picture as a Pillow image. A file is not decoded yet, and its errors name it."""
+    if not isinstance(picture, (str, os.PathLike)):
+        yield picture if isinstance(picture, Image.Image) else _from_array(np.asarray(picture))
+        return
     try:
-        with _open_header(path) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise InputError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels.")
-            yield picture
+        with _open_header(picture) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(
+                    f"{picture} is past the limit of {MAX_PIXELS // 10**6} megapixels."
+                )
+            yield image
     except InputError:
         raise
     except Image.UnidentifiedImageError:
         raise InputError(
-            f"{path} is not a picture in BMP, GIF, JPEG, PNG, PPM, TIFF or WEBP form."
+            f"{picture} is not a picture in BMP, GIF, JPEG, PNG, PPM, TIFF or WEBP form."
         ) from None
     except Exception as error:  # decoders raise every kind on damaged bytes
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be read: {reason}") from error
+        raise InputError(f"{picture} cannot be read: {reason}") from error
 
 
-def _open_header(path: Path) -> Image.Image:
-    """Image.open refuses a phone's largest photos, unless we change a setting of our caller's."""
+def _open_header(path: Path | str) -> Image.Image:
+    """Avoids Image.open, which refuses a phone's largest photos unless a global is changed."""
     for decoder in _DECODERS:
         with contextlib.suppress(SyntaxError):  # Pillow's word for "not my format"
             return decoder(os.fspath(path))
     return Image.open(path, formats=["WEBP"])
 
 
-def _is_grey(picture: Image.Image) -> bool:
-    if picture.mode in ("P", "PA"):
-        return not np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
-    return Image.getmodebase(picture.mode) == "L"
+def _from_array(array: np.ndarray) -> Image.Image:
+    values = array[..., 0] if array.shape[2:] == (1,) else array
+    is_grey = values.ndim == 2 and values.dtype in (np.uint8, np.uint16)
+    is_colour = values.shape[2:] in ((3,), (4,)) and values.dtype == np.uint8
+    if not (values.size and (is_grey or is_colour)):
+        raise InputError(
+            f"The array is {array.dtype} {list(array.shape)}. A picture must be uint8 from 0 to "
+            "255: [height, width, 3] in RGB order, or [height, width] for grey."
+        )
+    return Image.fromarray(values)
 
 
-def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
-    """Converting to its own mode would copy a whole photo."""
-    return picture if picture.mode == mode else picture.convert(mode)
+class Header(NamedTuple):
+    height: int  # once it is upright
+    width: int
+    channels: int  # 1 or 3
+    is_deep: bool
 
 
-def _in_8_bits(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):  # convert("L") would clip these
-        values = np.nan_to_num(np.array(picture, np.float32), copy=False)
-        # Cameras and scanners keep 8, 10 or 12 bits in a file that has room for 16.
-        brightest = values.max()
-        white = next((top for top in (1, 255, 1023, 4095, 65535) if brightest <= top), brightest)
-        values *= 255 / white
-        return Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))
-    mode = "L" if _is_grey(picture) else "RGB"
-    if "A" not in picture.getbands() and "transparency" not in picture.info:
-        return _in_mode(picture, mode)
-    see_through = _in_mode(picture, "RGBA")
-    on_white = _on_background(see_through, mode, "white")
-    is_invisible = np.min(on_white.getextrema()) > _TOO_PALE_FOR_WHITE
-    return _on_background(see_through, mode, "black") if is_invisible else on_white
+def read_header(picture: Picture) -> Header:
+    """Describes a picture, and does not decode it."""
+    with opened(picture) as image:
+        return Header(*upright_size(image), 1 if _is_grey(image) else 3, _is_deep(image))
 
 
-def _on_background(picture: Image.Image, mode: str, colour: str) -> Image.Image:
-    background = Image.new(mode, picture.size, colour)
-    background.paste(picture, mask=picture)
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Returns the height and width that the picture has once it is turned."""
+    width, height = image.size
+    if isinstance(image, TiffImageFile):
+        if not image.tile:  # it is loaded, and so turned
+            return height, width
+        width, height = image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]
+    # A PNG's own getexif decodes the whole picture.
+    is_sideways = Image.Image.getexif(image).get(_ORIENTATION_TAG) in SIDEWAYS
+    return (width, height) if is_sideways else (height, width)
+
+
+def read_picture(picture: Picture, least_side: int) -> Image.Image:
+    """Reads a picture to look at: upright, in mode L or RGB, with its own depth and transparency.
+
+    A large JPEG may come smaller, but not below `least_side`.
+    """
+    with opened(picture) as image:
+        if image is not picture:
+            image.draft(None, (least_side, least_side))  # many times faster than a full decode
+        orientation = load_orientation(image)
+        return turned(in_8_bits(image, None, blend_alpha=True), orientation)
+
+
+def load_orientation(image: Image.Image) -> int:
+    """Decodes a picture, and returns the EXIF orientation that is still to be applied."""
+    image.load()  # which turns a TIFF
+    return 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION_TAG, 1)
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    if orientation not in range(2, 9):
+        return image
+    bare = image.copy()
+    bare.info.clear()  # exif_transpose encodes the other tags again, and fails on odd ones
+    bare.getexif()[_ORIENTATION_TAG] = orientation
+    return ImageOps.exif_transpose(bare)
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA"):
+        return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    return Image.getmodebase(image.mode) == "L"
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits, which Pillow's `convert` would clip."""
+    return image.mode.startswith(("I", "F"))
+
+
+def stored_values(path: Path) -> np.ndarray:
+    with opened(path) as image:
+        return np.nan_to_num(np.asarray(image))
+
+
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Converts only if needed, since `convert` would copy a whole photo."""
+    return image if image.mode == mode else image.convert(mode)
+
+
+def in_8_bits(image: Image.Image, white: float | None, blend_alpha: bool) -> Image.Image:
+    """Converts to mode L or RGB. `white` is the dataset's, or None to scale the picture alone."""
+    if _is_deep(image):
+        values = np.nan_to_num(np.asarray(image)).clip(0, None)
+        if white is not None:
+            return Image.fromarray(scaled(values, white_of(values, white)))
+        white = next((each for each in WHITES if values.max() <= each), values.max())
+        return Image.fromarray(np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8))
+
+    mode = "L" if _is_grey(image) else "RGB"
+    if "A" in image.getbands() or "transparency" in image.info:
+        image = in_mode(image, "RGBA")
+        if blend_alpha:
+            on_white = _on_background(image, mode, "white")
+            is_invisible = np.min(on_white.getextrema()) > _TOO_PALE_FOR_WHITE
+            image = _on_background(image, mode, "black") if is_invisible else on_white
+    image = in_mode(image, mode)
+    is_mask = white == 1 and np.max(image.getextrema()) <= 1
+    return image.point(lambda value: 255 * value) if is_mask else image
+
+
+def _on_background(image: Image.Image, mode: str, colour: str) -> Image.Image:
+    background = Image.new(mode, image.size, colour)
+    background.paste(image, mask=image)
     return background
+
+
+def least_white(peak: float, dtype: np.dtype) -> int:
+    """Returns the smallest usual white that holds the value `peak`."""
+    room = _OVERSHOOT if dtype.kind == "f" and peak <= 255 * _OVERSHOOT else 1
+    return next((white for white in WHITES if peak <= white * room), WHITES[-1])
+
+
+def white_of(values: np.ndarray, recorded: float) -> float:
+    """Returns the white of new values: the recorded one, unless they cannot be on its scale."""
+    least = least_white(float(values.max()), values.dtype)
+    if values.dtype.kind == "f" and (least == 1 or recorded <= 255):
+        return least
+    if values.dtype.itemsize == 1:
+        return 1 if least == recorded == 1 else 255
+    if recorded > 255 or least <= recorded:
+        return recorded
+    return 255 if least == 255 else WHITES[-1]
+
+
+def scaled(values: np.ndarray, white: float) -> np.ndarray:
+    """Converts values from 0 to `white` to uint8."""
+    if white == 255 and values.dtype == np.uint8:
+        return values
+    pixels = np.empty(values.shape, np.uint8)
+    blocks = 1 + values.size // 2**19  # so that the floats take little memory
+    for block, target in zip(np.array_split(values, blocks), np.array_split(pixels, blocks)):
+        block = block.astype(np.float32).clip(0, white)
+        # Of more bits, the highest 8 are kept, as in Keras and OpenCV.
+        target[...] = (
+            block // ((white + 1) // 256) if white > 255 else np.rint(block * (255 / white))
+        )
+    return pixels
+
+
+def resized(image: Image.Image, size: tuple[int, int], method: str) -> Image.Image:
+    """Resizes to (width, height). "bilinear" and "nearest" sample as `tf.image.resize` does."""
+    if image.size == size:
+        return image
+    if method == "smooth":  # Pillow's bilinear filter widens to average all pixels
+        return image.resize(size, Image.Resampling.BILINEAR)
+    (x_step, y_step), nudge = np.divide(image.size, size), 1e-6
+
+    def sample(right: float, down: float) -> Image.Image:
+        """Takes the pixel at each centre of the result, moved by so many of the source's pixels.
+
+        The nudge settles which pixel a centre on an edge belongs to.
+        """
+        matrix = (x_step, 0, right + nudge, 0, y_step, down + nudge)
+        return image.transform(size, Image.Transform.AFFINE, matrix)
+
+    def second_weights(length: int, step: float) -> np.ndarray:
+        places = (np.arange(length) + 0.5) * step - 0.5
+        weights = places - np.floor(places + nudge)
+        weights[places + nudge < 0] = 1  # the first pixel lies outside the picture
+        weights[places > round(length * step) - 1] = 0  # the second does
+        return weights.astype(np.float32)[:, None]
+
+    if method == "nearest":
+        return sample(0, 0)
+    # Only these pixels are copied out of the photo. Pillow's own bilinear transform rounds down.
+    across, down = second_weights(size[0], x_step), second_weights(size[1], y_step)[:, None]
+    across = np.repeat(across, len(image.getbands()), axis=1)  # NumPy is slow on a short last axis
+    lines = []
+    for y in (-0.5, 0.5):
+        left, right = (np.atleast_3d(np.asarray(sample(x, y), np.float32)) for x in (-0.5, 0.5))
+        lines.append(left + (right - left) * across)
+    return _from_array(np.rint(lines[0] + (lines[1] - lines[0]) * down).astype(np.uint8))
+
+
+def read_pixels(path: Path, height: int, width: int, channels: int) -> np.ndarray:
+    from ascend_mnist.pictures.preparation import Preparation
+
+    return Preparation(height, width, channels, "smooth").stack([path])[0]

@@ -93,7 +93,7 @@ def test_numbered_classes_are_in_order_and_grey_saved_as_colour_is_grey(tmp_path
     [
         (["train", "test"], "have no class folders"),
         (["train/a", "train/b", "test/c"], "has the label c, which no training image has"),
-        (["car", "ship", "train/old", "train/new"], "training folder beside car and ship"),
+        (["car", "ship", "train/old", "train/new"], "--labels outer +car, ship, train"),
         (["a"], "number of classes in .* is 1"),
     ],
 )
@@ -112,8 +112,8 @@ def test_a_damaged_picture_is_named(tmp_path):
 
 def test_too_many_pixels_are_refused_before_any_is_decoded(tmp_path, monkeypatch):
     write_classes(tmp_path)
-    monkeypatch.setattr("ascend_mnist.pictures.readers.files.MAX_PIXEL_BYTES", 36 * 64 * 64 * 3 - 1)
-    monkeypatch.delattr("ascend_mnist.pictures.readers.class_folders.read_pixels")
+    monkeypatch.setattr("ascend_mnist.pictures.stored.MAX_PIXEL_BYTES", 36 * 64 * 64 * 3 - 1)
+    monkeypatch.delattr("ascend_mnist.pictures.preparation.Preparation.pixels")
     with pytest.raises(InputError, match="of pixels, and the limit is"):
         load_dataset(tmp_path, (64, 64))
 

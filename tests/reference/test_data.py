@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.pictures.dataset import load_dataset
-from ascend_mnist.pictures.pixels import looks_like_handwriting
-from ascend_mnist.pictures.readers.sprite import IMAGES_NAME, LABELS_NAME, write_sprite
+from ascend_mnist.pictures.dataset import load_dataset, looks_like_handwriting
+from ascend_mnist.pictures.formats import SPRITE_IMAGES, SPRITE_LABELS, write_sprite
 from tests.helpers import reference, run
 
 pytestmark = pytest.mark.every_tensorflow  # for the NumPy and Pillow that come with each
@@ -60,7 +59,7 @@ def in_alpha(colour):
 def resaved_sprite(convert):
     def write(folder):
         write_sprite(folder, IMAGES, LABELS)
-        convert(Image.fromarray(IMAGES.reshape(60, -1))).save(folder / IMAGES_NAME)
+        convert(Image.fromarray(IMAGES.reshape(60, -1))).save(folder / SPRITE_IMAGES)
 
     return write
 
@@ -166,8 +165,8 @@ def test_the_tensorflow_js_pair_keeps_the_official_test_set(mnist, tmp_path):
     labels = np.eye(10, dtype=np.uint8)[np.concatenate([mnist.train.labels, mnist.test.labels])]
     published = "54dbbc2cab00508c5ade36a807f48bc83d0ee3285bbeb8ae25377aaa12b2250c"
     assert hashlib.sha256(labels.tobytes()).hexdigest() == published
-    Image.fromarray(images).save(tmp_path / IMAGES_NAME, compress_level=0)
-    (tmp_path / LABELS_NAME).write_bytes(labels.tobytes())
+    Image.fromarray(images).save(tmp_path / SPRITE_IMAGES, compress_level=0)
+    (tmp_path / SPRITE_LABELS).write_bytes(labels.tobytes())
     dataset = load_dataset(tmp_path)
     assert str(dataset) == "50,000 train, 5,000 validation, 10,000 test"
     assert np.array_equal(dataset.test.images, mnist.test.images)
@@ -190,17 +189,24 @@ def test_a_mask_of_zeros_and_ones_is_black_and_white(tmp_path):
     assert np.array_equal(load_dataset(tmp_path).test.images[..., 0], IMAGES[-10:] // 128 * 255)
 
 
-def test_white_is_found_even_if_the_first_images_are_dark(tmp_path, monkeypatch):
-    monkeypatch.setattr("ascend_mnist.pictures.readers.npz.CHUNK", 784)
+def test_white_is_found_even_if_the_first_images_are_dark(tmp_path):
     write_npz(tmp_path, np.concatenate([IMAGES[:5] % 2, IMAGES[5:]]))
     assert np.array_equal(load_dataset(tmp_path).validation.images[..., 0], IMAGES[:5] % 2)
 
 
-def test_a_dark_split_has_the_scale_of_the_others(tmp_path):
-    images = IMAGES.astype("u2") * 16
-    images[-10:] //= 16
+def test_a_split_without_the_brightest_pixel_has_the_scale_of_the_others(tmp_path):
+    images = IMAGES.astype("u2")
+    images[0, 0, 0] = 1000
     write_npz(tmp_path, images)
-    assert np.array_equal(load_dataset(tmp_path).test.images[..., 0], IMAGES[-10:] // 16)
+    dataset = load_dataset(tmp_path)
+    assert dataset.preparation.white == 1023
+    assert np.array_equal(dataset.test.images[..., 0], IMAGES[-10:] // 4)
+
+
+@pytest.mark.parametrize(("train", "test"), [(1, 1 / 255), (1 / 255, 1), (16, 1), (1, 257)])
+def test_splits_on_different_scales_are_refused(tmp_path, train, test):
+    write_npz(tmp_path, IMAGES * np.repeat([train, test], [50, 10])[:, None, None])
+    assert "different scales" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +214,7 @@ def test_a_dark_split_has_the_scale_of_the_others(tmp_path):
 )
 def test_every_limit_comes_before_any_decoding(tmp_path, monkeypatch, shape, classes):
     np.savez(tmp_path / "a", x_train=np.zeros(shape, "u1"), y_train=np.arange(shape[0]) % classes)
-    monkeypatch.delattr("ascend_mnist.pictures.readers.arrays._fill")
+    monkeypatch.delattr("ascend_mnist.pictures.arrays.load_images")
     assert "the limit is" in refusal(tmp_path)
 
 
@@ -218,7 +224,7 @@ def test_kaggles_test_file_has_no_labels_so_test_rows_are_held_out(tmp_path):
     test.write_text(each_line(lambda line: line.split(",", 1)[1])(test.read_text()))
     (tmp_path / "sample_submission.csv").write_text("ImageId,Label\n1,0\n")
     assert np.array_equal(load_dataset(tmp_path).test.images[..., 0], IMAGES[42:50])
-    assert "has no column called label" in refusal(test)
+    assert "has no labels" in refusal(test)
 
 
 def test_a_title_above_a_csv_is_named(tmp_path):
@@ -292,10 +298,10 @@ def test_a_bad_download_is_refused_by_name(tmp_path, form, damage, cause):
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
-        (lambda f: write_sprite(f, IMAGES[:50], LABELS), "60 labels, but .* 50 images"),
-        (lambda f: write_idx(f, IMAGES[5:]), "45 images, but 50 labels"),
+        (lambda f: write_sprite(f, IMAGES[:50], LABELS), "50 images, but .* 60 labels"),
+        (lambda f: write_idx(f, IMAGES[5:]), "45 images, but .* 50 labels"),
         (lambda f: write_npz(f, labels=np.append(LABELS[1:], 12)), "has the label 12, which no"),
-        (lambda f: write_npz(f, labels=LABELS / 4), "not whole numbers"),
+        (lambda f: write_npz(f, labels=LABELS / 4), "not integers"),
         (lambda f: write_npz(f, labels=LABELS * 0), "number of classes in .* is 1"),
         (lambda f: write_npz(f, labels=np.ones((60, 3))), "not one-hot"),
         (lambda f: write_idx(f, IMAGES[:, :8]), "8x28, and the limit is 16 .* --image_size"),
@@ -305,9 +311,10 @@ def test_a_bad_download_is_refused_by_name(tmp_path, form, damage, cause):
         (lambda f: write_npz(f, IMAGES / 100), "blank, or nearly so"),
         (lambda f: write_npz(f, np.zeros((60, 3072))), r"shape \[3072\]"),
         (lambda f: write_csv(f, edit=lambda text: text[:-50]), "line 51 has .* values"),
-        (lambda f: [write_npz(f), np.savez(f / "b.npz")], "several datasets.* b.npz, mnist.npz"),
-        (lambda f: write_npz(f, labels=LABELS.astype(object)), "y_train is object"),
-        (lambda f: np.savez(f / "a.npz", x=IMAGES), "has no x_train"),
+        (lambda f: [write_npz(f), np.savez(f / "b.npz")], "(?s)several datasets.*b.npz.*mnist.npz"),
+        (lambda f: write_npz(f, labels=LABELS.astype(object)), "NumPy file of numbers"),
+        (lambda f: np.savez(f / "a.npz", x=IMAGES), "has no labels"),
+        (lambda f: np.savez(f / "a.npz", a=IMAGES), r"no training images.* a \[60, 28, 28\]"),
         (lambda f: write_sprite(f, IMAGES[:5], LABELS[:5]), "too few images"),
         (lambda f: None, "holds no dataset"),
     ],
@@ -327,20 +334,20 @@ def test_the_limit_is_read_from_the_header(tmp_path):
     assert "9.8 GB of pixels, and the limit is 4 GB" in refusal(tmp_path)
 
     write_sprite(tmp_path, IMAGES, LABELS)
-    png = bytearray((tmp_path / IMAGES_NAME).read_bytes())
+    png = bytearray((tmp_path / SPRITE_IMAGES).read_bytes())
     png[20:24] = struct.pack(">I", 10**9)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
-    (tmp_path / IMAGES_NAME).write_bytes(png)
+    (tmp_path / SPRITE_IMAGES).write_bytes(png)
     assert "the limit is 2,000,000" in refusal(tmp_path)
 
 
-@pytest.mark.parametrize("form", ["idx", "float npz"])
+@pytest.mark.parametrize("form", ["idx", "npz"])
 def test_loading_takes_little_more_memory_than_the_pixels(mnist, tmp_path, form):
     images, labels = mnist.train.images[..., 0], mnist.train.labels
     if form == "idx":
         write_idx(tmp_path, images, labels)
     else:
-        write_npz(tmp_path, images / np.float32(255), labels, np.savez)
+        write_npz(tmp_path, images, labels, np.savez)
     tracemalloc.start()
     load_dataset(tmp_path)
     _, peak = tracemalloc.get_traced_memory()

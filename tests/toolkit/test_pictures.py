@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.pictures.decode import find_pictures, picture_shape, read_pixels
+from ascend_mnist.pictures.decode import find_pictures, read_header, read_pixels
 from tests.helpers import run
 
 pytestmark = pytest.mark.every_tensorflow  # each environment has another Pillow
@@ -18,7 +18,7 @@ COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])
 
 def assert_reads_as(path, pixels, tolerance=0):
     expected = np.atleast_3d(pixels).astype(int)
-    assert picture_shape(path) == expected.shape
+    assert read_header(path)[:3] == expected.shape
     assert np.abs(read_pixels(path, *expected.shape) - expected).mean() <= tolerance
 
 
