@@ -140,11 +140,10 @@ class _Reader:
             self._open = None
 
         text = line.strip()
-        signs = {name for name, words in _ORIGINS.items() if words.search(text)}
-        if signs - {"atc"} and self.runs[-1].outcome == "succeeded":
-            self._begin(None)
-        self.runs[-1].signs |= signs
-        if not text or (_LOG_LINE.match(text) and not _CODED.search(text)):
+        is_chatter = not text or (_LOG_LINE.match(text) and not _CODED.search(text))
+        if not (is_chatter and self.runs[-1].signs and self.runs[-1].outcome != "succeeded"):
+            self._note_origin(text)  # too slow for each line of a debug log
+        if is_chatter:
             return
         coded = _CODED.search(text)
         code = coded and (coded[1] or coded[2])
@@ -155,6 +154,11 @@ class _Reader:
             self._add(Message(code or _status_in(text), [text]))
         else:
             self._open = None
+
+    def _note_origin(self, text: str) -> None:
+        signs = {name for name, words in _ORIGINS.items() if words.search(text)}
+        run = self._unfinished_run() if signs - {"atc"} else self.runs[-1]
+        run.signs |= signs
 
     def _continues(self, message: Message, line: str, code: str | None) -> bool:
         if code:
