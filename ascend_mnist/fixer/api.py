@@ -11,9 +11,8 @@ from ascend_mnist.chips.atc_flags import write_flags
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.description import Description, write_description
 from ascend_mnist.files.writing import replace_file, require_replaceable
-from ascend_mnist.fixer.job import Job
+from ascend_mnist.fixer.job import Job, Request
 from ascend_mnist.fixer.report import FixReport
-from ascend_mnist.fixer.request import Request
 from ascend_mnist.fixer.steps import fix_model
 from ascend_mnist.graph.inputs import parse_input_shape, sizes_text
 from ascend_mnist.graph.ops import VARIABLES

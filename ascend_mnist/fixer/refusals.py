@@ -5,24 +5,16 @@ from __future__ import annotations
 from typing import Mapping
 
 from ascend_mnist.checker import Report
-from ascend_mnist.checker.rules.inference import FREEZE, UNFROZEN
 from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import findings_text
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import MOST_MULTIPLY_ADDS, SMALLER_SHAPE, LimitError
 from ascend_mnist.graph.nodes import is_random
-from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.safety import with_functions
 
 
 class ErrorsRemain(CommandError):
     """`check` finds errors in the result."""
-
-
-def refuse_variables(graph: Graph) -> None:
-    variables = graph.of_type(*VARIABLES)
-    if variables:
-        raise CommandError(f"{variables[0].name}: {UNFROZEN}\n{FREEZE}")
 
 
 def refuse_noise(graph: Graph, declined: Mapping[str, str]) -> None:

@@ -8,10 +8,13 @@ from typing import Callable, Mapping
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.checker import check_graph
-from ascend_mnist.fixer.batches import take_baked_batch
 from ascend_mnist.fixer.comparison import Comparison, OriginalFails
 from ascend_mnist.fixer.inputs import (
+    ask_for_batch,
+    ask_for_sizes,
     dropped_input_notes,
+    fix_batch_for_loops,
+    share_declared_batch,
 )
 from ascend_mnist.fixer.interface import choose_interface, in_order
 from ascend_mnist.fixer.job import Job
@@ -22,7 +25,6 @@ from ascend_mnist.fixer.refusals import (
     refuse_noise,
 )
 from ascend_mnist.fixer.report import FixReport
-from ascend_mnist.fixer.shapes import ask_for_sizes
 from ascend_mnist.graph.inputs import input_shapes
 from ascend_mnist.graph.settings import set_inputs
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
@@ -37,7 +39,8 @@ def fix_model(
     try:
         return _convert(job, progress)
     except (ErrorsRemain, OriginalFails):
-        if not take_baked_batch(job):  # which is too slow to look for in every model
+        if not share_declared_batch(job):
+            ask_for_batch(job)
             raise
     return _convert(job, progress)
 
@@ -46,6 +49,8 @@ def _convert(job: Job, progress: Callable[[str], None]) -> tuple[tf.GraphDef, Fi
     request = job.request
     progress("Rewriting")
     rewritten = rewrite_for_ascend(set_inputs(job.graph, job.settings), request.target, job.batches)
+    if fix_batch_for_loops(job, rewritten.graph):
+        return _convert(job, progress)
     result = in_order(rewritten.graph, job)
     refuse_noise(result, rewritten.declined)
     for name in job.batches:

@@ -1,4 +1,4 @@
-"""Finds the parser, decoder, iterator or queue in front of a network, and the way in behind it."""
+"""Finds the input pipeline (a parser, decoder, iterator or queue), and where to cut it off."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ascend_mnist.graph.nodes import (
     node_name,
     plain_edge,
 )
-from ascend_mnist.graph.ops import LAYERS
+from ascend_mnist.graph.ops import GATHERS, LAYERS, PLACEHOLDERS, SELECTS
 from ascend_mnist.graph.safety import with_functions
 from ascend_mnist.tensors import Shape
 
@@ -32,33 +32,33 @@ _BEFORE_JOIN = ("Identity", "Cast", "Squeeze", "Reshape")
 _MAKES_DENSE = re.compile(
     r"Sparse(ToDense|Segment.*|TensorDenseMatMul)|Segment(Sum|Mean)|RaggedTensorToTensor"
 )
-_COMPLETES_DENSE = ("Identity", "Select", "SelectV2", "Reshape", "DivNoNan")
+_COMPLETES_DENSE = ("Identity", *SELECTS, "Reshape", "DivNoNan")
 # These give a decoded picture or record its size.
 _SIZING = re.compile(r"Reshape|EnsureShape|Resize.*|CropAndResize")
-_APPLY_WEIGHTS = (*LAYERS, "Gather", "GatherV2")
 
 
-def is_reader(node: tf.NodeDef) -> bool:
-    """Whether each of the node's results is an input of its own, such as pictures and labels."""
-    return bool(_READERS.fullmatch(node.op))
-
-
-def stored_decoders(graph: Graph) -> list[tf.NodeDef]:
-    """A graph with no input may decode a stored picture, in whose place its users feed theirs."""
-    has_input = graph.of_type("Placeholder") or any(map(is_reader, graph))
-    return [] if has_input else [node for node in graph if node.op.startswith("Decode")]
+def input_tensors(graph: Graph) -> list[str]:
+    """Lists the tensors that bring data in. Switches, file names and iterator handles do not."""
+    readers = [node.name for node in graph if _is_reader(node)]
+    edges = [edge for name in readers for edge in graph.results_read(name)]
+    edges += [node.name for node in _stored_decoders(graph)]
+    for node in graph.of_type(*PLACEHOLDERS):
+        only_selects = dtype_of(node) == tf.string and (readers or node.op != "Placeholder")
+        if dtype_of(node) != tf.bool and not only_selects:
+            edges.append(node.name)
+    return edges
 
 
 def find_feeders(graph: Graph) -> list[tf.NodeDef]:
-    """The nodes that take in what is not a tensor of numbers, which no .om can."""
+    """Lists the nodes that take in something other than a numeric tensor, which no .om can."""
     texts = [node for node in graph.of_type("Placeholder") if not is_numeric(dtype_of(node))]
     needed = graph.ancestors(graph.outputs)
-    feeders = [*texts, *filter(is_reader, graph), *stored_decoders(graph)]
+    feeders = [*texts, *filter(_is_reader, graph), *_stored_decoders(graph)]
     return [node for node in feeders if node.name in needed]
 
 
 def find_cuts(graph: Graph) -> list[str]:
-    """The first numeric tensors behind the feeders."""
+    """Lists the first numeric tensors behind the input pipeline."""
     feeders = [node.name for node in find_feeders(graph)]
     if not feeders:
         return []
@@ -77,8 +77,19 @@ def find_cuts(graph: Graph) -> list[str]:
     return list(dict.fromkeys(_first_with_sizes(graph, imported, edge) for edge in edges))
 
 
+def _is_reader(node: tf.NodeDef) -> bool:
+    """Returns whether each of the node's results is an input, such as pictures and labels."""
+    return bool(_READERS.fullmatch(node.op))
+
+
+def _stored_decoders(graph: Graph) -> list[tf.NodeDef]:
+    """Finds the decoder of a graph that has no input. Users feed their picture in its place."""
+    has_input = graph.of_type("Placeholder") or any(map(_is_reader, graph))
+    return [] if has_input else [node for node in graph if node.op.startswith("Decode")]
+
+
 def _decoding_nodes(graph: Graph, imported: Imported, fed: set[str]) -> set[str]:
-    """With the whole loop or branch around each, because a cut cannot be inside one."""
+    """Finds the decoders, each with its whole loop or branch, as a cut cannot be inside one."""
 
     def decodes(node: tf.NodeDef) -> bool:
         tensors = [imported.tensor(edge) for edge in data_inputs(node)]
@@ -98,7 +109,7 @@ def _decoding_nodes(graph: Graph, imported: Imported, fed: set[str]) -> set[str]
 
 
 def _dense_features(graph: Graph, fed: set[str]) -> Iterator[str]:
-    """The parts of a sparse tensor have sizes that depend on the data, so they are no inputs."""
+    """Finds where sparse features become dense. Before that, their sizes depend on the data."""
     after_layers = graph.descendants(node.name for node in graph.of_type(*LAYERS))
     for name in fed - after_layers:
         if _MAKES_DENSE.fullmatch(graph[name].op):
@@ -110,12 +121,12 @@ def _dense_features(graph: Graph, fed: set[str]) -> Iterator[str]:
 
 
 def _first_with_sizes(graph: Graph, imported: Imported, start: str) -> str:
-    """The tensor, or a later one in front of all weights if only that has a known size."""
+    """Returns the tensor, or a later one in front of all weights if only that has known sizes."""
     if _has_sizes(tensor_type(graph, start)[1]):
         return start
     readers = {node.name for node in graph.value_readers(start)}
     later = graph.value_descendants(readers)
-    weighted = [node.name for node in graph.of_type(*_APPLY_WEIGHTS) if node.name in later]
+    weighted = [node.name for node in graph.of_type(*LAYERS, *GATHERS) if node.name in later]
     candidates = later - graph.descendants(weighted) - set(graph.outputs)
     for node in graph:
         is_sizing = node.name in candidates and _SIZING.fullmatch(node.op)

@@ -1,4 +1,4 @@
-"""Placeholders that are not really inputs."""
+"""Builds a fixed value into a graph in place of an input."""
 
 from __future__ import annotations
 
@@ -11,19 +11,23 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.inputs import declared_shape
 from ascend_mnist.graph.limits import MOST_INPUT_BYTES, require_at_most
 from ascend_mnist.graph.nodes import as_identity, dtype_of, is_numeric, new_const
+from ascend_mnist.graph.ops import PLACEHOLDERS
 
 Settings = Dict[str, np.ndarray]
-_SETTABLE = ("Placeholder", "PlaceholderWithDefault", "Const")
 _TRUTHS = {"true": 1, "false": 0}
 
 
 def parse_settings(graph: Graph, texts: Mapping[str, str]) -> Settings:
-    """Each value in its node's own type."""
+    """Parses each value of --set into the type of its node."""
     settings = {}
     for name, text in texts.items():
         node = graph.nodes.get(name)
-        if node is None or node.op not in _SETTABLE or not is_numeric(dtype_of(node)):
-            names = ", ".join(node.name for node in graph.of_type(*_SETTABLE[:2]))
+        if (
+            node is None
+            or node.op not in (*PLACEHOLDERS, "Const")
+            or not is_numeric(dtype_of(node))
+        ):
+            names = ", ".join(node.name for node in graph.of_type(*PLACEHOLDERS))
             raise InputError(f"--set {name}={text}: the placeholders that it can set are {names}.")
         dtype = dtype_of(node)
         try:
@@ -39,7 +43,7 @@ def parse_settings(graph: Graph, texts: Mapping[str, str]) -> Settings:
 
 
 def shaped(graph: Graph, name: str, value: np.ndarray) -> np.ndarray:
-    """The value, repeated to fill the placeholder's shape. An open size becomes 1."""
+    """Repeats the value to fill the placeholder's shape. A dynamic dimension becomes 1."""
     shape = declared_shape(graph, graph[name]) or ()
     sizes = [1 if size is None else size for size in shape]
     require_at_most(np.prod(sizes, dtype=float) * value.itemsize, MOST_INPUT_BYTES, name)
@@ -47,12 +51,12 @@ def shaped(graph: Graph, name: str, value: np.ndarray) -> np.ndarray:
 
 
 def set_inputs(graph: Graph, settings: Settings) -> Graph:
-    """placeholder -> constant"""
+    """Replaces each of these placeholders with a constant."""
     present = [name for name in settings if name in graph.nodes]
     return graph.edited(new_const(name, shaped(graph, name, settings[name])) for name in present)
 
 
 def use_defaults(graph: Graph) -> Graph:
-    """PlaceholderWithDefault(x) -> x"""
+    """Replaces each PlaceholderWithDefault(x) with x."""
     optional = graph.of_type("PlaceholderWithDefault")
     return graph.edited(as_identity(node, node.input[0]) for node in optional)

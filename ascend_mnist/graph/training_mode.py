@@ -1,4 +1,4 @@
-"""Finds what only training needs, and the input values that turn it off."""
+"""Finds dropout and training-mode batch norms, and the input values that turn them off."""
 
 from __future__ import annotations
 
@@ -16,15 +16,14 @@ from ascend_mnist.graph.nodes import (
     dtype_of,
     is_channels_first,
     is_numeric,
-    is_random,
     writes_variable,
 )
-from ascend_mnist.graph.ops import BATCH_NORMS
+from ascend_mnist.graph.ops import BATCH_NORMS, PLACEHOLDERS, VARIABLES
 from ascend_mnist.graph.settings import Settings, set_inputs
 
 
 def batch_statistics(graph: Graph) -> list[tf.NodeDef]:
-    """Batch norms in training mode, fused or spelt out."""
+    """Lists the batch norms that are in training mode, whether fused or made of plain ops."""
     fused = [
         node
         for node in graph.of_type(*BATCH_NORMS)
@@ -40,35 +39,28 @@ def batch_statistics(graph: Graph) -> list[tf.NodeDef]:
 
 
 def _centre(graph: Graph, square: tf.NodeDef) -> tf.NodeDef:
-    """The m of (x - m)**2, or of the m**2 in mean(x**2) - m**2."""
+    """Returns the m of (x - m)**2, or of the m**2 in mean(x**2) - m**2."""
     operand = graph[data_inputs(square)[-1]]
     tensor = operand.input[1] if operand.op == "Sub" else operand.name
     return graph.source(tensor, through=("StopGradient", "Identity"))
 
 
-def training_nodes(graph: Graph) -> set[str]:
-    """A dropout that drops nothing is not among them."""
-    changing = [node for node in graph if is_random(node) or writes_variable(node)]
-    idle = {mask.noise for mask in find_masks(graph) if mask.keep_probability(graph) == 1}
-    return {node.name for node in changing + batch_statistics(graph)} - idle
-
-
 def scalar_inputs(graph: Graph) -> list[tf.NodeDef]:
-    """The placeholders that may hold a single value, or that hold the rates of dropout."""
+    """Lists the placeholders that may hold a single value, or that hold dropout rates."""
     rates = graph.value_ancestors(mask.threshold for mask in find_masks(graph))
 
     def is_scalar(node: tf.NodeDef) -> bool:
         shape = declared_shape(graph, node)
         return shape in (None, (), (1,)) or (node.name in rates and len(shape or ()) == 1)
 
-    placeholders = graph.of_type("Placeholder", "PlaceholderWithDefault")
+    placeholders = graph.of_type(*PLACEHOLDERS)
     return [node for node in placeholders if is_numeric(dtype_of(node)) and is_scalar(node)]
 
 
 def inference_settings(graph: Graph, scalars: Sequence[tf.NodeDef] | None = None) -> Settings:
-    """The scalar inputs, or those of `scalars`, whose value for inference follows from the graph.
+    """Returns a value for each scalar input for which the graph shows which side is training.
 
-    Of all names only Keras's own is trusted: a flag called `phase` or `mode` can mean either.
+    A name shows nothing, and neither does a random op: a model may sample only at inference.
     """
     scalars = scalar_inputs(graph) if scalars is None else scalars
     settings: Settings = {}
@@ -77,20 +69,29 @@ def inference_settings(graph: Graph, scalars: Sequence[tf.NodeDef] | None = None
         value = _value_for_inference(graph, scalar) if scalar.name in graph.nodes else None
         if value is not None:
             settings[scalar.name] = value
-            graph = remove_dead_branches(set_inputs(graph, {scalar.name: value}))
+            graph = graph_at(graph, scalar.name, value)
     return settings
 
 
+def graph_at(graph: Graph, name: str, number: float | np.ndarray) -> Graph:
+    """Returns the part of the graph that runs when the input has this value."""
+    value = np.array(number, dtype_of(graph[name]).as_numpy_dtype)
+    return remove_dead_branches(set_inputs(graph, {name: value}))
+
+
 def _value_for_inference(graph: Graph, scalar: tf.NodeDef) -> np.ndarray | None:
-    """0 or 1: the one that leaves less of training in the graph."""
-    zero, one = (np.array(value, dtype_of(scalar).as_numpy_dtype) for value in (0, 1))
-    if "keras_learning_phase" in scalar.name:
-        return zero
+    """Returns 0 or 1, if that value turns some training ops off and turns none on."""
     thresholds = [mask.threshold for mask in find_masks(graph)]
     if dtype_of(scalar) != tf.bool and scalar.name not in graph.value_ancestors(thresholds):
         return None
-    at_zero, at_one = (
-        training_nodes(remove_dead_branches(set_inputs(graph, {scalar.name: value})))
-        for value in (zero, one)
-    )
-    return zero if at_zero < at_one else one if at_one < at_zero else None
+    at_zero, at_one = (_training_nodes(graph_at(graph, scalar.name, value)) for value in (0, 1))
+    if at_zero < at_one or at_one < at_zero:
+        return np.array(at_one < at_zero, dtype_of(scalar).as_numpy_dtype)
+    return None
+
+
+def _training_nodes(graph: Graph) -> set[str]:
+    dropout = {mask.noise for mask in find_masks(graph) if mask.keep_probability(graph) != 1}
+    # A write that freezing left pointing at a constant cannot run, so inference never reaches it.
+    writes = [] if graph.of_type(*VARIABLES) else list(filter(writes_variable, graph))
+    return dropout.union(node.name for node in batch_statistics(graph) + writes)

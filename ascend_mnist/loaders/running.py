@@ -33,7 +33,7 @@ from ascend_mnist.graph.nodes import (
 from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.safety import require_safe, unsafe_nodes
 from ascend_mnist.graph.tensorflow_1 import without_new_defaults
-from ascend_mnist.loaders.updates import separate_updates, variable_of
+from ascend_mnist.loaders.variables import variable_of
 from ascend_mnist.npu.session import open_session
 from ascend_mnist.runtime.startup import onednn_is_on
 
@@ -45,12 +45,17 @@ class Run:
     """Making one refuses, before anything runs, an op that is not safe and a size past a limit."""
 
     def __init__(
-        self, whole: Graph, weights: Weights, feeds: Sequence[Feed], fetches: Sequence[str]
+        self,
+        whole: Graph,
+        weights: Weights,
+        feeds: Sequence[Feed],
+        fetches: Sequence[str],
+        updates: Sequence[str] = (),
     ) -> None:
         whole, inputs = _with_inputs_at(whole, feeds)
         whole = _without_side_effects(whole)
         outputs = [node_name(edge) for edge in fetches]
-        self._updates = separate_updates(whole, whole.pruned_to(outputs))
+        self._updates = list(updates)
         graph = whole.pruned_to([*outputs, *self._updates])
         if onednn_is_on():
             graph = _with_constant_filters(graph, weights)

@@ -31,6 +31,7 @@ class Source:
     notes: Sequence[str] = ()  # what was chosen or renamed, for the user to read
     files: Sequence[Path] = ()
     call_model: Calls | None = None  # the live model, where there is one
+    updates: Sequence[str] = ()  # the writes that each call runs beside its outputs
 
     def run(self, feeds: Sequence[Feed], fetches: Sequence[str]) -> list[list[np.ndarray]]:
         """Runs the original once for each feed, in a row, starting from the saved state.
@@ -40,7 +41,7 @@ class Source:
         feeds = [self._known_part(feed) for feed in feeds]
         names = [_without_port_0(edge) for edge in fetches]
         is_whole = set(feeds[0]) == set(self.inputs) and set(names) <= set(self.outputs)
-        run = Run(self.graph, self.weights, feeds, fetches)  # it checks a live model too
+        run = Run(self.graph, self.weights, feeds, fetches, self.updates)
         # On a CPU, TensorFlow runs few channels-first ops as they are.
         if self.call_model is None or not is_whole or any(map(is_channels_first, self.graph)):
             return run.results()

@@ -1,96 +1,143 @@
-"""An .om remembers nothing between calls, so a model's state must go in and out with each."""
+"""Turns a graph's variables into constants, and its state into inputs and outputs.
+
+An .om remembers nothing between calls, so the caller must pass the state in and take it back.
+"""
 
 from __future__ import annotations
 
-from typing import Sequence
+from dataclasses import dataclass
+from typing import Collection, Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.errors import CommandError
-from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.graph.branches import chosen_function
+from ascend_mnist.graph.constants import scalar_value
+from ascend_mnist.graph.dropout import find_masks
+from ascend_mnist.graph.functions import header_for
+from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.nodes import (
-    attribute,
+    as_identity,
     const_value,
     data_inputs,
     dtype_of,
-    is_random,
+    new_const,
     new_node,
     new_placeholder,
     node_name,
+    port,
     with_inputs,
 )
-from ascend_mnist.graph.ops import SWITCHES
-from ascend_mnist.loaders.updates import ASSIGNMENTS, PASS_A_VARIABLE_ON
+from ascend_mnist.graph.ops import BRANCHES, SWITCHES, VARIABLES
+from ascend_mnist.graph.settings import Settings, set_inputs
+from ascend_mnist.loaders.source import Source
+from ascend_mnist.loaders.variables import ASSIGNMENTS, PASS_A_VARIABLE_ON, ByValue, Write
 from ascend_mnist.tensors import State
 
 
-def with_state_outside(
-    original: Graph, frozen: Graph, writes: Sequence[tuple[tf.NodeDef, str]]
+@dataclass(frozen=True)
+class Frozen:
+    original: Graph
+    graph: Graph  # each variable is a Const, and each write only computes the new value
+    writes: Sequence[Write]
+
+
+def freeze(source: Source, graph: Graph, outputs: Sequence[str]) -> Frozen:
+    """Freezes `graph`, the part of the source that one call runs.
+
+    A bare graph has no weights, so its variables stay as they are.
+    """
+    values = {node.name: source.weights(node.name) for node in graph.of_type(*VARIABLES)}
+    saved = {name: v for name, v in values.items() if v is not None and v.dtype != object}
+    if not saved:
+        return Frozen(graph, graph.pruned_to(outputs), [])
+    missing = [name for name in values if values[name] is None]
+    if missing:
+        raise InputError(
+            f"The outputs need the variable {missing[0]}, and the {source.kind} holds no value "
+            "for it.\nCheck that the weights belong to this graph, or choose other --outputs."
+        )
+    header = header_of(graph.header)
+    converter = ByValue(header.library, {name: graph[name] for name in saved})
+    nodes = {node.name: node for node in converter.convert(list(graph))}
+    nodes.update({name: new_const(name, value) for name, value in saved.items()})
+    frozen = Graph(nodes.values(), outputs, header_for(nodes.values(), header))
+    return Frozen(graph, frozen, converter.writes)
+
+
+def expose_state(
+    frozen: Frozen, settings: Settings, defaults: Collection[str]
 ) -> tuple[Graph, list[State]]:
-    """In `frozen` each variable is a Const, and each write computes the variable's new value."""
-    from_data = _data_dependent(original) if writes else set()
-    by_variable: dict[str, list[tf.NodeDef]] = {}
-    for node, name in writes:
-        conditions = _conditions(original, node)
-        # A branch that no data decides is for training, as with a batch norm's update.
-        if not conditions or from_data.intersection(conditions):
-            by_variable.setdefault(name, []).append(node)
-    for name in _needed(frozen, by_variable):
-        frozen = _reading_latest_value(original, frozen, name, by_variable[name])
+    """Gives each variable that a call changes, and a later call needs, an input and an output.
+
+    `settings` and `defaults` are the built-in inputs. A write that they turn off is ignored.
+    """
+    graph = frozen.graph
+    writes = _live_writes(frozen, settings, defaults) if frozen.writes else {}
+    for name in _needed(graph, writes):
+        graph = _with_latest_reads(frozen.original, graph, name, writes[name])
 
     states, names, ends = [], {}, []
-    # A variable that is always written before it is read needs no input.
-    for index, name in enumerate(_needed(frozen, by_variable)):
-        first, last = (frozen.unused_name(f"state_{index}_{end}") for end in ("in", "out"))
-        value, dtype = const_value(frozen[name]), frozen[name].attr["dtype"]
+    # A variable that is always written before it is read is no longer needed.
+    for index, name in enumerate(_needed(graph, writes)):
+        first, last = (graph.unused_name(f"state_{index}_{end}") for end in ("in", "out"))
+        value, dtype = const_value(graph[name]), graph[name].attr["dtype"]
         states.append(State(first, last, value))
         names[name] = first
-        ends.append(new_placeholder(name, dtype_of(frozen[name]), value.shape))
-        ends.append(new_node("Identity", last, [by_variable[name][-1].name], T=dtype))
-    if not states:
-        return frozen, []
-    outputs = [*frozen.outputs, *(state.output for state in states)]
-    return Graph([*frozen, *ends], outputs, frozen.header).renamed(names), states
+        ends.append(new_placeholder(name, dtype_of(graph[name]), value.shape))
+        ends.append(new_node("Identity", last, [writes[name][-1].name], T=dtype))
+    if states:
+        outputs = [*graph.outputs, *(state.output for state in states)]
+        graph = Graph([*graph, *ends], outputs, graph.header).renamed(names)
+    return graph.pruned_to(graph.outputs), states
 
 
-def _data_dependent(graph: Graph) -> set[str]:
-    """The nodes that depend on an input that holds data, and not just a switch or a rate."""
+def _live_writes(
+    frozen: Frozen, settings: Settings, defaults: Collection[str]
+) -> dict[str, list[tf.NodeDef]]:
+    """Returns the writes of each variable, without those in a branch that is never taken."""
+    graph = frozen.graph
+    # A condition that reads a written variable, such as a counter, is not fixed.
+    nodes = [new_placeholder(w.variable, dtype_of(graph[w.variable]), None) for w in frozen.writes]
+    nodes += [as_identity(graph[name], graph[name].input[0]) for name in defaults]
+    graph = set_inputs(Graph([*graph, *nodes], list(graph.nodes), graph.header), settings)
 
-    def holds_data(node: tf.NodeDef) -> bool:
-        shape = attribute(node, "shape").shape
-        return bool(dtype_of(node) != tf.bool and (shape.dim or shape.unknown_rank))
+    def is_dead(edge: str) -> bool:
+        while frozen.original[edge].op in PASS_A_VARIABLE_ON:
+            node = frozen.original[edge]
+            if node.op in SWITCHES and scalar_value(graph, node.input[1]) == 1 - port(edge):
+                return True
+            edge = node.input[0]
+        return False
 
-    return graph.descendants(node.name for node in graph.of_type("Placeholder") if holds_data(node))
-
-
-def _conditions(graph: Graph, write: tf.NodeDef) -> list[str]:
-    """The nodes that decide whether the write happens."""
-    if write.op.endswith(("If", "Case")):
-        return [node_name(write.input[0])]
-    conditions, node = [], graph[write.input[0]]
-    while node.op in PASS_A_VARIABLE_ON:
-        if node.op in SWITCHES:
-            conditions.append(node_name(node.input[1]))
-        node = graph[node.input[0]]
-    return conditions
+    live: dict[str, list[tf.NodeDef]] = {}
+    for node, variable, function in frozen.writes:
+        condition = scalar_value(graph, node.input[0]) if node.op in BRANCHES else None
+        is_taken = condition is None or chosen_function(node, condition) == function
+        if is_taken and not any(map(is_dead, data_inputs(node))):
+            live.setdefault(variable, []).append(node)
+    return live
 
 
-def _needed(graph: Graph, writes: dict[str, list[tf.NodeDef]]) -> list[str]:
-    """The written variables that reach an output, in this call or in a later one."""
+def _needed(graph: Graph, writes: Mapping[str, list[tf.NodeDef]]) -> list[str]:
+    """Lists the written variables that reach an output, in this call or in a later one."""
+    if not writes:
+        return []
+    dropout = {mask.noise for mask in find_masks(graph)}  # it is removed, and its seed with it
 
     def inputs(name: str) -> list[str]:
-        if is_random(graph[name]):  # a seed moves too, and is no state
-            return []
-        return [*data_inputs(graph[name]), *(write.name for write in writes.get(name, ()))]
+        # A constant is tied to its branch, and so to the condition, by a control edge.
+        edges = [] if name in dropout else data_inputs(graph[name]) or graph[name].input
+        return [*edges, *(write.name for write in writes.get(name, ()))]
 
     needed = reachable(graph.outputs, inputs)
     return [name for name in writes if name in needed]
 
 
-def _reading_latest_value(
+def _with_latest_reads(
     original: Graph, frozen: Graph, variable: str, writes: list[tf.NodeDef]
 ) -> Graph:
-    """Each reader of the variable takes the value of the last write that it waits for."""
+    """Gives each reader of the variable the value of the last write that it waits for."""
 
     def aliases_of(name: str) -> list[str]:
         copies = (node.name for node in original.consumers(name) if node.op == "Identity")
@@ -102,9 +149,10 @@ def _reading_latest_value(
         if write.op not in ASSIGNMENTS or node_name(write.input[0]) not in targets:
             raise CommandError(
                 f"The model keeps state in {variable}, and changes it in the {write.op} "
-                f"{write.name}.\nWe can turn state into inputs and outputs only where the whole "
-                "variable is assigned, outside loops and branches. Assign it after the loop, or "
-                "pass the state in and out of the model yourself."
+                f"{write.name}.\nState can become an input and an output only if the whole "
+                "variable is assigned, outside loops and branches. Assign it after the loop, use "
+                "v.assign(tf.where(condition, new, v)) in place of a branch, or pass the state in "
+                "and out yourself. If an input turns this write off, build it in with --set."
             )
     changed = []
     users = (node for name in aliases for node in original.consumers(name))

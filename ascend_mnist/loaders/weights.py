@@ -24,7 +24,7 @@ from ascend_mnist.graph.safety import require_safe, with_functions
 from ascend_mnist.loaders.checkpoint_files import weight_files
 from ascend_mnist.loaders.running import Run
 from ascend_mnist.loaders.source import Weights
-from ascend_mnist.loaders.updates import variable_of
+from ascend_mnist.loaders.variables import variable_of
 
 _RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
 # Real models use these while they load. We run none of them: atc has no tables or iterators.

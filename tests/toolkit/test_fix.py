@@ -5,7 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.runner import run_once
 from tests.graphs import (
     assert_same_outputs,
     batch_norm,
@@ -109,6 +109,38 @@ def test_a_switch_that_could_mean_either_is_asked_for(fix):
     assert_same_outputs(fix(before, "--set", "training=true").graph, before, training=True)
 
 
+def sampled(x):
+    return tf.to_float(tf.multinomial(x, 4))
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        lambda: scalar(tf.bool, "is_training"),
+        lambda: scalar(tf.bool, "keras_learning_phase"),
+        lambda: tf.placeholder_with_default(True, [], "is_training"),
+        lambda: tf.placeholder_with_default(False, [], "is_training"),
+    ],
+)
+def test_sampling_does_not_show_which_side_is_training(fix, flag):
+    graph = build(lambda x: tf.cond(flag(), lambda: x + 1, lambda: sampled(x)), (None, 4))
+    assert "Fill in VALUE" in fix(graph, status=2)
+
+
+def test_noise_that_is_off_by_default_stays_off(fix):
+    def network(x):
+        flag = tf.placeholder_with_default(False, [], "flag")
+        return tf.cond(flag, lambda: x + tf.random.normal([2]), lambda: x + 1)
+
+    assert_same_outputs(fix(build(network)).graph, build(lambda x: x + 1))
+
+
+def test_a_switch_can_stay_an_input(fix):
+    graph = build(lambda x: tf.cond(scalar(tf.bool, "mode"), lambda: x * 2, lambda: x * 3))
+    assert "--input_shape mode:" in fix(graph, status=2)
+    assert fix(graph, "--input_shape", "mode:").inputs["mode"] == []
+
+
 def test_what_a_branch_keeps_for_its_gradient_is_no_output(fix):
     before = build(conv)
     kept = [
@@ -187,7 +219,7 @@ def test_channels_first_graphs_are_compared_on_any_cpu(fix):
     assert "--input_format=NCHW" in fix(first).text
     x = weights(1, 6, 6, 2)
     expected = evaluate(build(lambda x: network(x, "NHWC", 3), x.shape), {"x": x})
-    (found,) = Imported(first).run(["y"], {"x": x.transpose(0, 3, 1, 2)})
+    (found,) = run_once(first, ["y"], {"x": x.transpose(0, 3, 1, 2)})
     np.testing.assert_allclose(found.transpose(0, 2, 3, 1), expected, atol=1e-5)
 
 

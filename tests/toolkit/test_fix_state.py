@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.loaders import freezing
+from ascend_mnist.fixer import interface
 from tests.helpers import reference
 from tests.model_files import (
     GENERATIONS,
@@ -56,7 +56,7 @@ def read_after_update(x, total):
 
 def update_fetched_apart(x, total):
     new = total + x
-    tf.assign(total, new)
+    tf.group(tf.assign(total, new), name="update")
     return new
 
 
@@ -77,10 +77,62 @@ def test_a_stateful_lstm(tmp_path, generation, form):
     assert_close(graph.in_a_row("x", FRAMES, output), expected)
 
 
-@pytest.mark.parametrize("build", [read_after_update, update_fetched_apart])
-def test_a_graph_that_keeps_a_total(tmp_path, build, use_resource):
-    graph = fixed(checkpoint(tmp_path, build, use_resource), tmp_path, "--outputs", "y")
+@pytest.mark.parametrize(
+    ("build", "outputs"), [(read_after_update, "y"), (update_fetched_apart, "y,update")]
+)
+def test_a_graph_that_keeps_a_total(tmp_path, build, outputs, use_resource):
+    graph = fixed(checkpoint(tmp_path, build, use_resource), tmp_path, "--outputs", outputs)
     assert_close(graph.in_a_row("x", FRAMES, "y"), 2 * np.cumsum(FRAMES, axis=0))
+
+
+def test_a_write_that_the_outputs_never_run_leaves_a_weight(tmp_path, use_resource):
+    def enrol(x, template):
+        tf.assign(template, x, name="enrol")
+        return x - template
+
+    graph = fixed(checkpoint(tmp_path, enrol, use_resource), tmp_path)
+    assert list(graph.inputs) == ["x"]
+    assert "never run them: enrol" in graph.printed
+    assert_close(graph(FRAMES[0]), 2 * FRAMES[0])
+
+
+def every_fifth_call():
+    return tf.equal(tf.assign_add(tf.get_local_variable("n", initializer=0), 1) % 5, 0)
+
+
+@pytest.mark.parametrize(
+    ("condition", "flags"),
+    [
+        (every_fifth_call, []),
+        (lambda: tf.equal(tf.placeholder(tf.int32, [], "n"), 0), ["--input_shape", "n:"]),
+        (lambda: tf.placeholder(tf.bool, [], "n"), ["--set", "n=true"]),
+    ],
+)
+def test_a_write_in_a_branch_that_can_run_is_refused(tmp_path, use_resource, condition, flags):
+    def key_frame(x, key):
+        return x - tf.cond(condition(), lambda: tf.assign(key, x) + 0, lambda: key + 0)
+
+    path = checkpoint(tmp_path, key_frame, use_resource)
+    assert "keeps state in" in refusal(path, tmp_path, "--outputs", "y", *flags, status=1)
+
+
+def test_a_key_frame_that_is_chosen_without_a_branch_is_state(tmp_path, use_resource):
+    def key_frame(x, key):
+        return x - tf.assign(key, tf.where_v2(every_fifth_call(), x, key))
+
+    frames = values(7, 1, 2, 3)
+    graph = fixed(checkpoint(tmp_path, key_frame, use_resource), tmp_path, "--outputs", "y")
+    keys = [0 * frames[0]] * 4 + [frames[4]] * 3
+    assert_close(graph.in_a_row("x", frames, "y"), 2 * (frames - keys))
+
+
+def test_a_counter_that_only_selects_a_constant_is_state(tmp_path, use_resource):
+    def blink(x, _):
+        return x * tf.cond(every_fifth_call(), lambda: 0.0, lambda: 1.0)
+
+    graph = fixed(checkpoint(tmp_path, blink, use_resource), tmp_path, "--outputs", "y")
+    found = graph.in_a_row("x", [FRAMES[0]] * 6, "y")
+    assert_close(found, [gain * FRAMES[0] for gain in (2, 2, 2, 2, 0, 2)])
 
 
 def test_an_output_that_is_the_variable_itself(tmp_path, use_resource):
@@ -137,9 +189,9 @@ def test_state_that_a_loop_changes_is_refused(tmp_path, use_resource):
 
 
 def test_dropped_state_is_caught_by_the_comparison(tmp_path, monkeypatch):
-    monkeypatch.setattr(freezing, "with_state_outside", lambda _, frozen, writes: (frozen, []))
+    monkeypatch.setattr(interface, "expose_state", lambda frozen, *_: (frozen.graph, []))
     path = checkpoint(tmp_path, update_fetched_apart)
-    assert "disagree on y" in refusal(path, tmp_path, "--outputs", "y", status=1)
+    assert "disagree" in refusal(path, tmp_path, "--outputs", "y,update", status=1)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What a converter may accept, but is wrong for inference."""
+"""Finds what a converter may accept, but is wrong for inference."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from typing import Iterator
 
 from ascend_mnist.findings import RUN_FIX, Finding, error, warning
 from ascend_mnist.graph.dropout import find_masks
+from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.losses import find_losses
 from ascend_mnist.graph.nodes import is_random, writes_variable
 from ascend_mnist.graph.ops import VARIABLES
+from ascend_mnist.graph.outputs import ForwardPass
 from ascend_mnist.graph.settings import Settings
 from ascend_mnist.graph.training_mode import batch_statistics
 
 UNFROZEN = "The graph is unfrozen: it names this variable, but holds no weights."
 FREEZE = "Give fix the checkpoint, the SavedModel or the Keras file instead."
-_REBUILD = "Run fix. If it is still there, build the model with training=False and export again."
+_REBUILD = "Build the model with training=False, and export it again."
 
 
 def variables(graph: Graph) -> Iterator[Finding]:
@@ -25,7 +26,7 @@ def variables(graph: Graph) -> Iterator[Finding]:
     for node in graph if is_frozen else ():
         if writes_variable(node) or node.op == "ReadVariableOp":
             reason = "It updates or reads a variable, but the graph was frozen and has none."
-            yield error(node.name, reason, _REBUILD)
+            yield error(node.name, reason, RUN_FIX)
 
 
 def training_mode(graph: Graph, switches: Settings) -> Iterator[Finding]:
@@ -50,17 +51,21 @@ def training_mode(graph: Graph, switches: Settings) -> Iterator[Finding]:
             yield warning(node.name, reason, "Unless you want that, export without the noise.")
     for node in batch_statistics(graph):
         reason = "Batch norm is in training mode, so an answer depends on the rest of its batch."
-        yield error(node.name, reason, _REBUILD)
+        yield error(node.name, reason, RUN_FIX if switches else _REBUILD)
 
 
 def labels(graph: Graph, are_outputs_chosen: bool) -> Iterator[Finding]:
-    """It is a guess, so it is an error only if the graph gives nothing else, and nobody asked."""
-    losses = find_losses(graph)
-    scores = [name for name in graph.outputs if name in losses.scores]
+    """Reports the outputs that are a loss or an accuracy, and so need labels."""
+    if len(input_tensors(graph)) < 2:
+        return
+    forward = ForwardPass(graph)
+    scores = [name for name in graph.outputs if forward.labels(name)]
     level = error if len(scores) == len(graph.outputs) and not are_outputs_chosen else warning
-    advice = f"For the predictions, run fix with --outputs {','.join(losses.heads) or 'NODE'}"
     for name in scores:
-        needed = sorted(graph.ancestors([name]).intersection(losses.labels))
-        reason = "This output looks like a loss or an accuracy, and not a prediction."
-        reason += f" It needs labels: {', '.join(needed)}." if needed else ""
+        reason = (
+            "This output looks like a loss or an accuracy, and not a prediction. "
+            f"It needs labels: {', '.join(forward.labels(name))}."
+        )
+        others = [other for other in forward.candidates() if other not in forward.scores]
+        advice = f"Give fix the predictions with --outputs. Candidates: {', '.join(others)}"
         yield level(name, reason, advice)

@@ -1,18 +1,19 @@
-"""Makes the users of a variable take its value instead, inside loops and branches too.
+"""Makes each node that uses a variable take its value instead, inside loops and branches too.
 
 TensorFlow's own freezer imports the graph twice, copies the weights several times, drops state
-without a word, and in 1.15 turns a While into v1 control flow.
+silently, and in 1.15 turns a While into v1 control flow.
 """
 
 from __future__ import annotations
 
 import re
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError
+from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
     attribute,
     control_inputs,
@@ -24,14 +25,36 @@ from ascend_mnist.graph.nodes import (
     port,
     type_attr,
 )
-from ascend_mnist.graph.ops import BRANCHES, WHILES
-from ascend_mnist.loaders.updates import ASSIGNMENTS, PASS_A_VARIABLE_ON
+from ascend_mnist.graph.ops import BRANCHES, ENTERS, SWITCHES, VARIABLES, WHILES
 
-# RngReadAndSkip also moves a seed, which only random ops can notice.
+# Each op that writes a whole variable, and the op that computes its new value.
+ASSIGNMENTS = {
+    "Assign": "Identity",
+    "AssignAdd": "Add",
+    "AssignSub": "Sub",
+    "AssignVariableOp": "Identity",
+    "AssignAddVariableOp": "Add",
+    "AssignSubVariableOp": "Sub",
+}
+PASS_A_VARIABLE_ON = ("Identity", "RefIdentity", *ENTERS, *SWITCHES)
 _READS = ("ReadVariableOp", "DisableCopyOnRead", "RngReadAndSkip")
-_OTHER_WRITES = re.compile(r"(Resource)?(Scatter(?!Nd$)|(Sparse)?Apply|StridedSliceAssign)")
+_OTHER_WRITES = re.compile(
+    r"(Resource)?(Scatter(?!Nd$)|(Sparse)?Apply|StridedSliceAssign|CountUpTo)|RngReadAndSkip"
+)
 # In a function an edge is node:output_name:index, and what replaces these has another name.
 _OLD_OUTPUT_NAMES = {**dict.fromkeys(_READS, "value"), "VarIsInitializedOp": "is_initialized"}
+
+
+class Write(NamedTuple):
+    node: tf.NodeDef  # the op that writes, or the loop or branch that holds it
+    variable: str
+    function: str = ""  # for a loop or a branch, which of its functions holds the op
+
+
+def variable_of(graph: Graph, edge: str) -> tf.NodeDef | None:
+    """Returns the variable that the tensor refers to, if there is one."""
+    node = graph.source(edge, through=(*PASS_A_VARIABLE_ON, *ASSIGNMENTS))
+    return node if node.op in VARIABLES else None
 
 
 class ByValue:
@@ -39,7 +62,7 @@ class ByValue:
 
     def __init__(self, library: Any, variables: Mapping[str, tf.NodeDef]) -> None:
         """`variables` maps each name that stands for a variable to the variable's node."""
-        self.writes: list[tuple[tf.NodeDef, str]] = []  # a node, and the variable that it changes
+        self.writes: list[Write] = []
         self._library = library  # converted functions are added to it
         self._variables = {(name, 0): variable for name, variable in variables.items()}
 
@@ -76,7 +99,7 @@ class ByValue:
             return [self._with_value_types(node, variables)]
         variable = next(iter(variables.values()))
         if node.op in ASSIGNMENTS or _OTHER_WRITES.match(node.op):
-            self.writes.append((node, variable.name))
+            self.writes.append(Write(node, variable.name))
         return _by_value(node, variable)
 
     def _with_value_types(self, node: tf.NodeDef, variables: dict[int, tf.NodeDef]) -> tf.NodeDef:
@@ -101,7 +124,7 @@ class ByValue:
     def _converted_function(
         self, caller: tf.NodeDef, name: str, variables: dict[int, tf.NodeDef]
     ) -> Any:
-        """A copy, because another caller may hand the function other variables."""
+        """Converts a copy, because another caller may pass the function other variables."""
         original = next(each for each in self._library.function if each.signature.name == name)
         function = self._library.function.add()
         function.CopyFrom(original)
@@ -114,7 +137,7 @@ class ByValue:
         inside = ByValue(self._library, {arguments[i].name: v for i, v in variables.items()})
         del function.node_def[:]
         function.node_def.extend(inside.convert(original.node_def))
-        self.writes += [(caller, variable) for _, variable in inside.writes]
+        self.writes += [Write(caller, write.variable, name) for write in inside.writes]
 
         new_edges = {
             f"{old.name}:{_OLD_OUTPUT_NAMES[old.op]}:0": f"{old.name}:output:0"
@@ -137,7 +160,7 @@ def _retype(argument: Any, dtype: int) -> None:
 
 
 def _by_value(node: tf.NodeDef, variable: tf.NodeDef) -> list[tf.NodeDef]:
-    """A write becomes the variable's new value, and changes nothing."""
+    """Converts one node. A write then only computes the variable's new value."""
     dtype, inputs, control = variable.attr["dtype"], data_inputs(node), control_inputs(node)
     if node.op in PASS_A_VARIABLE_ON:
         new = copied(node)
