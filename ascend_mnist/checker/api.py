@@ -10,27 +10,25 @@ from typing import Iterator, Mapping, Sequence
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.checker.layers import count_multiply_adds, count_weights, list_layers
-from ascend_mnist.checker.report import Report
+from ascend_mnist.checker.report import Report, fix_command
 from ascend_mnist.checker.rules import (
-    control_flow,
+    advice_after_fix,
     float16,
     inference,
-    interface,
-    ops,
-    shapes,
+    kernels,
+    sizes,
     structure,
 )
-from ascend_mnist.checker.rules.ai_cpu import count_ai_cpu_ops
-from ascend_mnist.checker.rules.limits import op_limits
-from ascend_mnist.checker.rules.omg import omg_limits
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip
 from ascend_mnist.errors import CommandError, InputError, first_line
 from ascend_mnist.findings import Finding, error, merge_repeats
+from ascend_mnist.graph.data_dependent import data_dependent_nodes, nms_nodes, outputs_before_nms
 from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import (
     graph_inputs,
     parse_input_shape,
+    sizes_text,
     with_input_shapes,
     with_open_batches_at,
 )
@@ -92,8 +90,12 @@ def check_graph(
     path: Path = Path("model.pb"),
     is_text: bool = False,
     layers: bool = False,
+    after_fix: bool = False,
 ) -> Report:
-    """Checks a GraphDef that is, or will be, at `path`. Without `outputs`, they are found."""
+    """Checks a GraphDef that is, or will be, at `path`. Without `outputs`, they are found.
+
+    With `after_fix`, no finding advises what `fix` has already tried.
+    """
     chip = find_chip(soc_version)
     if target not in ("atc", "omg"):
         raise InputError(f"The target is atc or omg, and {target!r} is neither.")
@@ -110,26 +112,34 @@ def check_graph(
     graph = Graph(graph, outputs or find_outputs(graph), graph.header)
     graph = _with_given_inputs(graph, given_shapes or {})
     switches = {} if miscounted else inference_settings(graph)
-    findings += [*miscounted, *interface.inputs(graph, target, switches)]
+    findings += [*miscounted, *structure.inputs(graph, target, switches)]
     findings += _findings_from_nodes(graph, chip, path)
 
     as_converted = with_open_batches_at(graph, 1)
     imported = Imported(as_converted)
+    notes = []
     if not miscounted:  # these rules take each op's inputs for granted
         findings += inference.training_mode(graph, switches)
         findings += inference.labels(graph, are_outputs_chosen=bool(outputs))
         findings += _findings_from_tensors(graph, imported, chip)
-        findings += omg_limits(graph, imported) if target == "omg" else ()
+        starts = data_dependent_nodes(graph, imported)
+        ends = outputs_before_nms(graph, imported) if starts or nms_nodes(graph) else []
+        cut = _cut_advice(ends, path, chip, target, given_shapes)
+        findings += sizes.dynamic_sizes(graph, starts, chip, cut)
+        if cut and not starts:
+            notes.append(f"The graph holds NMS, whose order float16 can change. {cut}")
+        findings += structure.omg_limits(graph, imported) if target == "omg" else ()
     if not _has_errors(findings):
         findings += _tensorflow_errors(graph, imported)
     multiply_adds = count_multiply_adds(graph, imported)
     inputs = [replace(i, shape=()) if i.name in switches else i for i in graph_inputs(graph)]
-    notes = []
     if not _has_errors(findings):
         try:
             findings += float16.activations(as_converted, imported, multiply_adds)
         except CommandError as cause:
             notes.append(f"Overflow in float16 was not tried. {first_line(cause)}")
+    if after_fix:
+        findings = [replace(each, advice=advice_after_fix(each.advice)) for each in findings]
 
     weights, weight_bytes = count_weights(graph)
     return Report(
@@ -140,7 +150,7 @@ def check_graph(
         outputs=_outputs(graph, imported, inputs),
         findings=merge_repeats(findings),
         notes=notes,
-        ai_cpu_ops={} if miscounted else count_ai_cpu_ops(graph, imported, chip),
+        ai_cpu_ops={} if miscounted else kernels.count_ai_cpu_ops(graph, imported, chip),
         weights=weights,
         weight_bytes=weight_bytes,
         multiply_adds=multiply_adds,
@@ -150,22 +160,34 @@ def check_graph(
 
 
 def _findings_from_nodes(graph: Graph, chip: Chip, path: Path) -> Iterator[Finding]:
-    yield from ops.unknown_ops(graph)
-    yield from control_flow.functions(graph, (path.parent / control_flow.FUNCTION_FILE).exists())
-    yield from control_flow.v1_control_flow(graph)
+    yield from kernels.unknown_ops(graph)
+    yield from structure.functions(graph, (path.parent / structure.FUNCTION_FILE).exists())
+    yield from structure.v1_control_flow(graph)
     yield from structure.attributes(graph)
     yield from structure.blank_constants(graph, chip)
+    yield from structure.norm_scopes(graph)
     yield from inference.variables(graph)
     yield from float16.weights(graph)
 
 
 def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
-    yield from interface.outputs(graph, imported)
-    yield from ops.kernels(graph, chip)
-    yield from op_limits(graph, imported, chip)
-    yield from shapes.empty_tensors(graph, imported)
-    yield from shapes.data_dependent_shapes(graph, imported, chip)
-    yield from structure.layer_norm_scopes(graph, imported)
+    yield from structure.outputs(graph, imported)
+    yield from kernels.missing_kernels(graph, chip)
+    yield from kernels.op_limits(graph, imported, chip)
+    yield from sizes.empty_tensors(graph, imported)
+    yield from float16.ids(graph)
+
+
+def _cut_advice(
+    outputs: list[str], path: Path, chip: Chip, target: str, shapes: Mapping[str, Shape] | None
+) -> str:
+    if not outputs:
+        return ""
+    flags = ["--outputs", ",".join(outputs)]
+    if shapes:
+        flags += ["--input_shape", ";".join(f"{n}:{sizes_text(s)}" for n, s in shapes.items())]
+    command = fix_command(path, path.with_name(f"{path.stem}_cut.pb"), chip, target, flags)
+    return f"To cut the graph in front of it, and do the rest on the host, run:\n  {command}"
 
 
 def _has_errors(findings: list[Finding]) -> bool:
@@ -185,7 +207,7 @@ def _tensorflow_errors(graph: Graph, with_batch_of_one: Imported) -> Iterator[Fi
 
 
 def _with_given_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
-    """As in atc, naming an inner node makes it an input, and what fed only that node goes."""
+    """Applies --input_shape. Naming an inner node cuts the graph there, as in atc."""
     cut = with_input_shapes(graph, shapes)
     upstream = graph.ancestors(shapes) - set(shapes)
     if not upstream:
@@ -207,7 +229,7 @@ def _outputs(graph: Graph, imported: Imported, inputs: list[TensorSpec]) -> list
 
 
 def _needs_out_nodes(graph: Graph, imported: Imported) -> bool:
-    """Left alone, atc gives every tensor of every leaf, in an order of its own."""
+    """Without --out_nodes, atc gives every tensor of every leaf, in an order of its own."""
     read = {node_name(edge) for node in graph for edge in node.input}
     leaves = [node.name for node in graph if node.input and node.name not in read]
     is_plain = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.rules.ai_cpu import runs_on
+from ascend_mnist.checker.rules.kernels import runs_on
 from ascend_mnist.chips import Chip
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
@@ -71,7 +71,7 @@ def count_multiply_adds(graph: Graph, imported: Imported) -> int | None:
     """Counts those of the convolutions and matrix products. None if they cannot be counted."""
     if find_loops(graph) or function_calls(graph):
         return None
-    counts = [_multiply_adds(node, imported) for node in graph.of_type(*LAYERS)]
+    counts = [_multiply_adds(node, imported) for node in graph.of_type(*LAYERS, "BlockLSTM")]
     return None if None in counts else sum(filter(None, counts))
 
 
@@ -80,12 +80,14 @@ def _is_weight(node: tf.NodeDef) -> bool:
 
 
 def _multiply_adds(node: tf.NodeDef, imported: Imported) -> int | None:
-    if node.op not in LAYERS or len(data_inputs(node)) < 2:  # an Einsum may have one operand
+    if node.op not in (*LAYERS, "BlockLSTM") or len(data_inputs(node)) < 2:
         return 0
     shapes = [imported.shape(edge) for edge in (node.name, *data_inputs(node))]
     if any(shape is None or None in shape for shape in shapes):
         return None
     result, *operands = ([size or 0 for size in shape or ()] for shape in shapes)
+    if node.op == "BlockLSTM":  # one matrix product for each step and each row of the batch
+        return element_count([*operands[1][:2], *operands[4]])
     if node.op == "Einsum":
         summed = _summed_sizes(attribute(node, "equation").s.decode(), operands)
     elif node.op in MATRIX_PRODUCTS:

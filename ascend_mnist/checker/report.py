@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 from ascend_mnist.checker.layers import Layer
-from ascend_mnist.chips import AtcCommand, Chip
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, AtcCommand, Chip
 from ascend_mnist.chips.atc_flags import aipp_flags
+from ascend_mnist.errors import COMMAND
 from ascend_mnist.findings import Finding
 from ascend_mnist.graph.inputs import sizes_text, with_batch
 from ascend_mnist.tensors import TensorSpec
@@ -48,6 +50,11 @@ class Report:
     def command(self) -> str:
         """The command that converts the graph, quoted for a shell."""
         return self.atc_command().line(self.target)
+
+    @property
+    def fix_command(self) -> str:
+        output = self.path.with_name(f"{self.path.stem}_fixed.pb")
+        return fix_command(self.path, output, self.chip, self.target)
 
     def is_ok(self, strict: bool = False) -> bool:
         return not self.errors and not (strict and self.warnings)
@@ -98,6 +105,16 @@ class Report:
             "note": f"This is a prediction, and only {self.target} can confirm it.",
             **({"layers": [asdict(layer) for layer in self.layers]} if self.layers else {}),
         }
+
+
+def fix_command(
+    graph: Path, output: Path, chip: Chip, target: str, flags: Sequence[str] = ()
+) -> str:
+    """Returns the `fix` command for the same chip and converter, quoted for a shell."""
+    words = ["fix", str(graph), "--output", str(output), *flags]
+    words += [] if chip.name == DEFAULT_SOC_VERSION else ["--soc_version", chip.name]
+    words += [] if target == "atc" else ["--target", target]
+    return " ".join([COMMAND, *map(shlex.quote, words)])
 
 
 def _sizes(tensor: TensorSpec, open_batch: int) -> str:

@@ -6,12 +6,10 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
 from ascend_mnist.commands.graph_report import add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
-from ascend_mnist.errors import CommandError
 from ascend_mnist.files.model_folder import finish_publishing_near
-from ascend_mnist.findings import findings_text
 from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 from ascend_mnist.tensors import shape_text
@@ -27,19 +25,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--input_shape", default="", help="such as x:1,224,224,3")
     parser.add_argument("--layers", action="store_true", help="list the graph's nodes too")
     add_verdict_flags(parser)
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument(
-        "--print_input_shape",
-        action="store_true",
-        help="print only that, with -1 for a dynamic batch",
-    )
-    form.add_argument(
-        "--print_atc_flags", action="store_true", help="the same for all of atc's flags, one a line"
-    )
     flags = parser.parse_args(argv)
-    only_flags = flags.print_input_shape or flags.print_atc_flags
-    if only_flags and (flags.json or flags.layers):
-        parser.error("--print_input_shape and --print_atc_flags go without --json and --layers")
     finish_publishing_near(flags.graph)
     if not flags.graph.is_dir():
         require_model_file(flags.graph)
@@ -59,17 +45,6 @@ def main(argv: list[str]) -> int:
         )
     if flags.json:
         print(json.dumps(result.to_fields(flags.strict), indent=2))
-    elif only_flags:
-        if result.findings:
-            report(findings_text(result.findings, flags.target))
-        for note in result.notes:
-            report(note)
-        if flags.print_atc_flags:
-            print("\n".join(result.atc_command(open_batch=-1).flags()))
-        elif result.input_shape() is None:
-            raise CommandError(f"We cannot work out the input shape of {flags.graph}.")
-        else:
-            print(result.input_shape(open_batch=-1))
     else:
         if result.layers:
             print(_layers_text(result.layers), end="\n\n")

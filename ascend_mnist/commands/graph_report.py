@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import argparse
 import re
-import shlex
 from typing import TYPE_CHECKING
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
-from ascend_mnist.errors import COMMAND
 from ascend_mnist.findings import findings_text
 from ascend_mnist.tensors import shape_text
 
@@ -16,6 +14,7 @@ if TYPE_CHECKING:
     from ascend_mnist.checker import Report
 
 _PLAIN_PATH = re.compile("[A-Za-z0-9./_\u4e00-\u9fa5-]+")  # all that atc allows
+_ADVISES_FIX = re.compile("[Rr]un fix[.,]")  # with no more flags
 
 
 def add_chip_flags(parser: argparse.ArgumentParser) -> None:
@@ -61,11 +60,8 @@ def _verdict_text(report: Report) -> str:
     lines = [f"{len(report.errors)} error(s), {len(report.warnings)} warning(s) for {chip}."]
     if chip == "Ascend910B":
         lines.append("That is a first-generation 910. An Atlas A2 has Ascend910B1 to Ascend910B4.")
-    if any("fix" in finding.advice for finding in report.errors):
-        words = ["fix", str(report.path), "--output", "fixed.pb"]
-        words += [] if chip == DEFAULT_SOC_VERSION else ["--soc_version", chip]
-        words += [] if report.target == "atc" else ["--target", report.target]
-        lines.append(f"To run fix: {COMMAND} {' '.join(map(shlex.quote, words))}")
+    if any(_ADVISES_FIX.search(finding.advice) for finding in report.findings):
+        lines.append(f"To run fix: {report.fix_command}")
     if not _PLAIN_PATH.fullmatch(str(report.path.resolve())):
         lines.append(
             "atc refuses a path with spaces or signs. make atc takes any, or move the file."

@@ -11,7 +11,6 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.constants import scalar_value
 from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.loops import ENTERS, EXITS
 from ascend_mnist.graph.nodes import (
     as_identity,
     attribute,
@@ -21,16 +20,17 @@ from ascend_mnist.graph.nodes import (
     new_node,
     node_name,
     port,
+    renamed_edge,
     type_attr,
     with_inputs,
 )
-from ascend_mnist.graph.ops import BRANCHES, SWITCHES
+from ascend_mnist.graph.ops import BRANCHES, ENTERS, EXITS, SWITCHES
 
 
 def remove_dead_branches(graph: Graph) -> Graph:
     """Merge(f(Switch(x, True):1), g(Switch(x, True):0)) -> f(x), and If(True, f, g, x) -> f(x)
 
-    Declines a condition that depends on an input, and a graph whose output would die.
+    Skips a condition that depends on an input, and a graph whose output would die.
     """
     graph = _without_fixed_switches(graph)
     while True:  # a branch can hold more branches
@@ -87,7 +87,7 @@ def _inlined_branch(graph: Graph, node: tf.NodeDef) -> list[tf.NodeDef]:
     arguments = dict(zip(body.parameters, node.input[1:]))
 
     def renamed(edge: str) -> str:
-        return arguments.get(edge) or edge.replace(node_name(edge), names[node_name(edge)], 1)
+        return arguments.get(edge) or renamed_edge(edge, names)
 
     # The constants hang on this, which keeps them inside any v1 loop or branch around the node.
     start = graph.unused_name(f"{node.name}/start")

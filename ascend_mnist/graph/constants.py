@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError
 from ascend_mnist.graph.graph import Graph
@@ -12,32 +11,19 @@ from ascend_mnist.graph.nodes import (
     as_identity,
     const_value,
     data_inputs,
-    is_random,
+    is_pure,
     node_name,
     with_inputs,
 )
 from ascend_mnist.graph.ops import SWITCHES
-from ascend_mnist.runtime.internals import op_definition
-
-_NOT_ARITHMETIC = (
-    *("Placeholder", "PlaceholderWithDefault", "ReadFile"),
-    *(*SWITCHES, "Merge", "Enter", "Exit", "NextIteration", "LoopCond"),
-)
-
-
-def is_pure(node: tf.NodeDef) -> bool:
-    """Whether the same inputs always give the same outputs, with no other effect."""
-    if is_random(node):
-        return False
-    definition = op_definition(node.op)
-    if definition is None or definition.is_stateful or node.op in _NOT_ARITHMETIC:
-        return False
-    takes_function = any(attr.type.endswith(("func", "func)")) for attr in definition.attr)
-    return not takes_function and not any(arg.is_ref for arg in definition.input_arg)
+from ascend_mnist.graph.runner import run_once
 
 
 def scalar_value(graph: Graph, tensor: str) -> float | None:
-    """None unless the tensor is one fixed number. A placeholder's default is not fixed."""
+    """Returns the one number that a tensor always holds, even inside a branch or a loop.
+
+    Returns None if it depends on an input. A placeholder's default value counts as an input.
+    """
     carriers = ("Identity", *SWITCHES, "Enter")
     nodes = {}
     start = graph.source(tensor, through=carriers)
@@ -61,7 +47,7 @@ def scalar_value(graph: Graph, tensor: str) -> float | None:
         if len(imported.tensors(start.name)) != 1:
             return None
         try:
-            (value,) = imported.run([start.name], {})
+            (value,) = run_once(imported, [start.name], {})
         except CommandError:
             return None
     values = np.unique(value)

@@ -43,6 +43,20 @@ def data_dependent_nodes(graph: Graph, imported: Imported) -> list[tf.NodeDef]:
     return [node for node in found if node.name not in later]
 
 
+def unfoldable_ranges(graph: Graph) -> list[tf.NodeDef]:
+    """Lists each Range whose length is a Max or a Min of sizes, as tf.vectorized_map writes it.
+
+    atc has no kernel to fold those two, so all that follows is dynamic unless we fix the sizes.
+    """
+    reductions = graph.of_type("Max", "Min")
+    if not reductions or not graph.of_type("Range"):
+        return []
+    names = input_shapes(graph)
+    of_sizes = graph.descendants(names) - graph.value_descendants(names)
+    after = graph.value_descendants(node.name for node in reductions if node.name in of_sizes)
+    return [n for n in graph.of_type("Range") if n.name in after and n.name in of_sizes]
+
+
 def nms_nodes(graph: Graph) -> list[tf.NodeDef]:
     """Lists the NMS ops, also those that pad their output, and the nodes that call one."""
     library = graph.header.library

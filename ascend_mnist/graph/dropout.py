@@ -9,8 +9,8 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.constants import scalar_value
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import data_inputs
+from ascend_mnist.graph.ops import ADDS, INEQUALITIES, SELECTS
 
-_ADDS = ("Add", "AddV2")
 _CARRIERS = ("Identity", "Enter")  # a recurrent layer may draw its noise once, outside its loop
 
 
@@ -29,12 +29,12 @@ class Mask:
 
 
 def find_masks(graph: Graph) -> list[Mask]:
-    """floor(keep + noise), noise >= rate, or noise < keep."""
+    """Finds the masks of dropout: floor(keep + noise), noise >= rate, or noise < keep."""
     found = []
-    for node in graph.of_type("Floor", "Greater", "GreaterEqual", "Less", "LessEqual"):
+    for node in graph.of_type("Floor", *INEQUALITIES):
         test = graph[node.input[0]] if node.op == "Floor" else node
         operands = data_inputs(test)
-        if len(operands) != 2 or (node.op == "Floor" and test.op not in _ADDS):
+        if len(operands) != 2 or (node.op == "Floor" and test.op not in ADDS):
             continue
         for side in (0, 1):
             noise = _unit_noise(graph, operands[side])
@@ -45,7 +45,7 @@ def find_masks(graph: Graph) -> list[Mask]:
 
 
 def masked_nodes(graph: Graph, mask: Mask) -> list[tuple[tf.NodeDef, str]]:
-    """Each node that applies the mask, with the tensor that it masks."""
+    """Lists each node that applies the mask, with the tensor that it masks."""
     carriers, masked = [mask.node.name], []
     for name in carriers:
         for node in graph.consumers(name):
@@ -54,16 +54,16 @@ def masked_nodes(graph: Graph, mask: Mask) -> list[tuple[tf.NodeDef, str]]:
                 carriers.append(node.name)
             elif node.op == "Mul":
                 masked.append((node, inputs[graph[inputs[0]].name == name]))
-            elif node.op in ("Select", "SelectV2") and _is_zero(graph, inputs[2]):
+            elif node.op in SELECTS and _is_zero(graph, inputs[2]):
                 masked.append((node, inputs[1]))
     return masked
 
 
 def _unit_noise(graph: Graph, tensor: str) -> str | None:
-    """The random node, if the tensor is uniform from 0 to 1: noise * (max - min) + min."""
+    """Returns the random node, if the tensor is uniform from 0 to 1: noise * (max - min) + min."""
     node = graph.source(tensor, _CARRIERS)
     neutral_operands = []
-    for ops, neutral in ((_ADDS, 0), (("Mul",), 1)):
+    for ops, neutral in ((ADDS, 0), (("Mul",), 1)):
         if node.op in ops and len(data_inputs(node)) == 2:
             neutral_operands.append((node.input[1], neutral))
             node = graph.source(node.input[0])

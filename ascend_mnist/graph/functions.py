@@ -11,10 +11,10 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import attribute, edge_to, node_name, with_inputs
+from ascend_mnist.graph.ops import CALLS, PLACEHOLDERS
 from ascend_mnist.graph.safety import with_functions
 from ascend_mnist.runtime.internals import op_definition, run_grappler
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BARRIERS = ("_noinline", "_XlaMustCompile", "api_implements")
 _HINTS = ("_XlaMustCompile", "_lower_using_switch_merge", "_output_shapes", "_class")
 
@@ -28,10 +28,10 @@ def inline_calls(graph: Graph) -> Graph:
     names = {function.signature.name for function in library.function}
     if not names:
         return graph
-    if any(node.op in _CALLS or node.op in names for node in with_functions(graph, library)):
+    if any(node.op in CALLS or node.op in names for node in with_functions(graph, library)):
         # TensorFlow fails on an op that it lacks. The call then stays, for the rules to report.
         with contextlib.suppress(tf.errors.OpError, ValueError):
-            graph = _without_calls(graph, [node.name for node in graph.of_type(*_CALLS, *names)])
+            graph = _without_calls(graph, [node.name for node in graph.of_type(*CALLS, *names)])
     header = header_for(graph, graph.header)
     if len(header.library.function) == len(graph.header.library.function):
         return graph
@@ -62,7 +62,8 @@ def _without_calls(graph: Graph, calls: Collection[str]) -> Graph:
     inner_calls = read.intersection([*calls, *moved.values()])
     kept = [name for name in graph.nodes if name not in inner_calls]
     inlined = Graph.from_graph_def(_inlined(graph, kept)).pruned_to(kept)
-    graph = Graph(inlined, graph.outputs, inlined.header)
+    inputs = [inlined[node.name] for node in graph.of_type(*PLACEHOLDERS)]  # Grappler sorts nodes
+    graph = Graph([*inputs, *inlined], graph.outputs, inlined.header)
     return graph.renamed({new: old for old, new in moved.items()}) if moved else graph
 
 

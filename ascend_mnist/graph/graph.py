@@ -17,10 +17,12 @@ from ascend_mnist.graph.nodes import (
     node_name,
     plain_edge,
     port,
+    renamed_edge,
     rerouted,
+    unused_name,
     with_inputs,
 )
-from ascend_mnist.graph.ops import PLACEHOLDERS, SHAPE_READERS
+from ascend_mnist.graph.ops import NEXT_ITERATIONS, PLACEHOLDERS, SHAPE_READERS
 
 
 class Graph:
@@ -109,9 +111,7 @@ class Graph:
         return [edge_to(name, index) for index in sorted(ports)]
 
     def unused_name(self, wanted: str) -> str:
-        while wanted in self.nodes:
-            wanted += "_"
-        return wanted
+        return unused_name(wanted, self.nodes)
 
     def pruned_to(self, outputs: Sequence[str]) -> Graph:
         return self._pruned(self.nodes, outputs)
@@ -122,7 +122,7 @@ class Graph:
         """Adds or replaces `nodes`, and drops what the outputs no longer need.
 
         Whoever read a (node, port) in `reroute` reads its tensor instead. With nothing to do this
-        returns the same object, which is how a rewrite says that it declined.
+        returns the same object, which is how a rewrite says that it changed nothing.
         """
         changes = {node.name: node for node in nodes}
         if not changes and not reroute:
@@ -136,19 +136,14 @@ class Graph:
         """A node that already has one of the new names makes way."""
         taken = [new for new in names.values() if new in self.nodes and new not in names]
         names = {**{name: self.unused_name(name) for name in taken}, **names}
-
-        def rename(edge: str) -> str:
-            old = node_name(edge)
-            return edge.replace(old, names.get(old, old), 1)
-
         nodes = []
         for node in self:
-            inputs = [rename(edge) for edge in node.input]
+            inputs = [renamed_edge(edge, names) for edge in node.input]
             if node.name in names or inputs != node.input:
                 node = with_inputs(node, inputs)
-                node.name = rename(node.name)
+                node.name = renamed_edge(node.name, names)
             nodes.append(node)
-        return Graph(nodes, [rename(name) for name in self.outputs], self.header)
+        return Graph(nodes, [names.get(name, name) for name in self.outputs], self.header)
 
     def _pruned(self, nodes: Mapping[str, tf.NodeDef], outputs: Sequence[str]) -> Graph:
         needed = reachable(outputs, lambda name: nodes[name].input)
@@ -184,7 +179,7 @@ def _producers_first(nodes: dict[str, tf.NodeDef]) -> dict[str, tf.NodeDef]:
             if producer not in nodes:
                 raise InputError(f"The node {name} reads {producer}, which is not in the graph.")
             # A loop's back edge is the only cycle that TensorFlow allows.
-            if producer not in ordered and not nodes[producer].op.endswith("NextIteration"):
+            if producer not in ordered and nodes[producer].op not in NEXT_ITERATIONS:
                 missing.append(producer)
         if not missing:
             ordered[name] = nodes[name]

@@ -7,10 +7,7 @@ from typing import Tuple
 
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import attribute, node_name
-from ascend_mnist.graph.ops import WHILES
-
-ENTERS = ("Enter", "RefEnter")
-EXITS = ("Exit", "RefExit")
+from ascend_mnist.graph.ops import ENTERS, EXITS, WHILES
 
 Frames = Tuple[str, ...]  # the names of the v1 loops around a node, the outermost first
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Iterable, Mapping, Sequence
+from typing import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.graph.ops import PLACEHOLDERS, V1_CONTROL_FLOW
 from ascend_mnist.runtime.internals import op_definition
 from ascend_mnist.tensors import Shape
 
 FLOAT16_MAX = 65504.0
+_IMPURE = (*PLACEHOLDERS, *V1_CONTROL_FLOW, "ReadFile")  # though TensorFlow calls them stateless
 
 
 @functools.lru_cache(maxsize=2**16)  # every walk of a graph calls it for every edge
@@ -34,6 +36,17 @@ def edge_to(name: str, index: int) -> str:
 
 def plain_edge(edge: str) -> str:
     return edge_to(node_name(edge), port(edge))
+
+
+def renamed_edge(edge: str, names: Mapping[str, str]) -> str:
+    old = node_name(edge)
+    return edge.replace(old, names.get(old, old), 1)
+
+
+def unused_name(wanted: str, *taken: Container[str]) -> str:
+    while any(wanted in names for names in taken):
+        wanted += "_"
+    return wanted
 
 
 def data_inputs(node: tf.NodeDef) -> list[str]:
@@ -59,6 +72,17 @@ def calls_function(node: tf.NodeDef) -> bool:
 
 def is_random(node: tf.NodeDef) -> bool:
     return any(word in node.op for word in ("Random", "TruncatedNormal", "Multinomial"))
+
+
+def is_pure(node: tf.NodeDef) -> bool:
+    """Says whether the same inputs always give the same outputs, with no other effect."""
+    if is_random(node):
+        return False
+    definition = op_definition(node.op)
+    if definition is None or definition.is_stateful or node.op in _IMPURE:
+        return False
+    takes_function = any(attr.type.endswith(("func", "func)")) for attr in definition.attr)
+    return not takes_function and not any(arg.is_ref for arg in definition.input_arg)
 
 
 def writes_variable(node: tf.NodeDef) -> bool:

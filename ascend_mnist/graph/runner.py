@@ -12,14 +12,18 @@ from ascend_mnist.errors import CommandError, first_line
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import const_value, node_name
-from ascend_mnist.graph.safety import require_safe
+from ascend_mnist.graph.nodes import const_value, is_pure, node_name
+from ascend_mnist.graph.safety import require_safe, unsafe_nodes
+from ascend_mnist.graph.tensorflow_1 import without_new_defaults
 from ascend_mnist.npu.device import CPU, Device
 from ascend_mnist.npu.proof import run_and_prove
 from ascend_mnist.npu.session import open_session
 
 BULK_BATCH_SIZE = 125  # small enough for the activations to stay in the cache
 RUN_ERRORS = (TypeError, ValueError, tf.errors.OpError)  # what loading or running a graph raises
+# Making a single op raises more: the first two mean a wrong number of inputs.
+OP_ERRORS = (AssertionError, IndexError, OverflowError, *RUN_ERRORS)
+_IN_THIS_THREAD = tf.RunOptions(inter_op_thread_pool=-1)  # waking another costs more than an op
 
 
 class Runner:
@@ -114,6 +118,49 @@ class Runner:
             return results
         options = deadline(self._seconds) if self._device.adapter is None else None
         return self._session.run(self._outputs, feed, options=options)
+
+
+class OpRunner:
+    """Runs single ops on arrays, for constant folding. Ops that are alike share one kernel."""
+
+    def __init__(self) -> None:
+        self._session = open_session(tf.Graph(), optimise=False)
+        self._ops: dict[tuple[Any, ...], tf.Operation] = {}
+
+    def __call__(self, node: tf.NodeDef, values: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """Returns None if the op fails or may not run. The caller limits the size of the result."""
+        key = (op_signature(node), *(value.dtype for value in values))
+        try:
+            if key not in self._ops:
+                if not can_fold(node):
+                    return None
+                with self._session.graph.as_default():
+                    self._ops[key] = add_op(node, [tf.placeholder(each.dtype) for each in values])
+            op = self._ops[key]
+            results = self._session.run(op.outputs, dict(zip(op.inputs, values)), _IN_THIS_THREAD)
+        except OP_ERRORS:
+            return None
+        return [np.asarray(result) for result in results]
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def can_fold(node: tf.NodeDef) -> bool:
+    """Says whether the node's inputs alone decide its outputs, and it is safe to run."""
+    return is_pure(node) and not any(unsafe_nodes([node], tf.GraphDef().library))
+
+
+def op_signature(node: tf.NodeDef) -> bytes:
+    """Returns a key that is equal for nodes that differ only in their names and inputs."""
+    return bytes(tf.NodeDef(op=node.op, attr=node.attr).SerializeToString(deterministic=True))
+
+
+def add_op(node: tf.NodeDef, inputs: list[tf.Tensor]) -> tf.Operation:
+    """Adds a copy of the node to the default graph."""
+    attrs = without_new_defaults(node).attr
+    wanted = {name: value for name, value in attrs.items() if not name.startswith("_")}
+    return tf.get_default_graph().create_op(node.op, inputs, name="op", attrs=wanted)
 
 
 def run_once(

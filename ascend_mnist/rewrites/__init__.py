@@ -1,1 +1,1 @@
-"""Each rewrite is a function from graph to graph. One that declines returns the graph it got."""
+"""Each rewrite is a function from graph to graph. With nothing to do, it returns its argument."""

@@ -12,6 +12,7 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
     FLOAT16_MAX,
     attribute,
+    const_shape,
     const_value,
     control_inputs,
     data_inputs,
@@ -19,10 +20,9 @@ from ascend_mnist.graph.nodes import (
     is_channels_first,
     new_const,
     new_node,
-    port,
     with_inputs,
 )
-from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS
+from ascend_mnist.graph.ops import ADDS, BATCH_NORMS, CONVOLUTIONS
 
 Affine = Tuple[np.ndarray, np.ndarray]  # x * scale + shift, each with one number a channel
 
@@ -30,8 +30,8 @@ Affine = Tuple[np.ndarray, np.ndarray]  # x * scale + shift, each with one numbe
 def fold_batch_norms(graph: Graph) -> Graph:
     """layer(x, w) * scale + shift -> BiasAdd(layer(x, w * scale), shift)
 
-    Declines where the weights or a step on the way have a second reader, and where a new weight
-    would not fit in float16.
+    Skips a layer whose weights or steps have a second reader, and one whose new weights would
+    not fit in float16.
     """
     nodes = []
     for layer in outside_control_flow(graph, "MatMul", *CONVOLUTIONS):
@@ -45,7 +45,7 @@ def _folded(graph: Graph, layer: tf.NodeDef) -> list[tf.NodeDef]:
         return []
     if not graph.only_consumer(stored.name):
         return []  # each step of an unrolled loop would get its own copy
-    shape = tuple(dim.size for dim in stored.attr["value"].tensor.tensor_shape.dim)
+    shape = const_shape(stored)
     layout = _channel_layout(layer, shape)
     channels = int(np.prod(layout))
 
@@ -98,7 +98,7 @@ def _as_affine(graph: Graph, node: tf.NodeDef, x: str, rank: int, channels: int)
             operands.append(value.reshape(-1).astype(np.float64))
 
     one, zero = np.ones(1), np.zeros(1)
-    if node.op in ("Add", "AddV2") or (node.op == "BiasAdd" and x_is_first):
+    if node.op in ADDS or (node.op == "BiasAdd" and x_is_first):
         return one, operands[0]
     if node.op == "Sub":
         return (one, -operands[0]) if x_is_first else (-one, operands[0])
@@ -115,6 +115,5 @@ def _as_affine(graph: Graph, node: tf.NodeDef, x: str, rank: int, channels: int)
 
 
 def _gives_only_inference(graph: Graph, node: tf.NodeDef) -> bool:
-    edges = (edge for reader in graph.consumers(node.name) for edge in data_inputs(reader))
-    reads_statistics = any(graph[edge].name == node.name and port(edge) for edge in edges)
+    reads_statistics = graph.results_read(node.name) not in ([], [node.name])
     return "is_training" in node.attr and not node.attr["is_training"].b and not reads_statistics

@@ -1,4 +1,4 @@
-"""Turns dropout off."""
+"""Removes dropout."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from ascend_mnist.graph.constants import scalar_value
 from ascend_mnist.graph.dropout import find_masks, masked_nodes
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.nodes import as_identity, const_value, data_inputs, dtype_of, new_const
-from ascend_mnist.rewrites.notes import Notes
+from ascend_mnist.graph.ops import DIVISIONS
+from ascend_mnist.rewrites.edits import Notes
 
 _TOLERANCE = 1e-3  # a scale may have been rounded to float16
 
@@ -20,7 +21,7 @@ _TOLERANCE = 1e-3  # a scale may have been rounded to float16
 def remove_dropout(graph: Graph, notes: Notes) -> Graph:
     """x / keep * mask -> x, x * mask / keep -> x, and x * (mask * (1 / keep)) -> x
 
-    Declines an unknown `keep`, a mask that is not scaled by 1 / keep, and a mask that is added to
+    Skips an unknown `keep`, a mask that is not scaled by 1 / keep, and a mask that is added to
     the data. Those are other noise.
     """
     masks = find_masks(graph)
@@ -31,21 +32,21 @@ def remove_dropout(graph: Graph, notes: Notes) -> Graph:
     for mask in masks:
         keep = mask.keep_probability(graph)
         if keep is None or not 0 < keep <= 1:
-            notes.declined[mask.noise] = "Its rate is not a fixed number below 1."
+            notes.skipped[mask.noise] = "Its rate is not a fixed number below 1."
             continue
         for node, tensor in masked_nodes(graph, mask):
             unmasked = list(_unmasked(graph, node, tensor, keep))
             if not unmasked:
-                notes.declined[mask.noise] = f"What it keeps is not scaled by 1 / {keep:.3g}."
+                notes.skipped[mask.noise] = f"What it keeps is not scaled by 1 / {keep:.3g}."
             elif keep < 1 and node.name not in data and _is_added_noise(graph, node, tensor, data):
-                notes.declined[mask.noise] = "Its mask does not multiply the data."
+                notes.skipped[mask.noise] = "Its mask does not multiply the data."
             else:
                 nodes += unmasked
     return graph.edited(nodes)
 
 
 def _is_added_noise(graph: Graph, node: tf.NodeDef, tensor: str, data: set[str]) -> bool:
-    """For a mask that is applied to no data. An RNN applies it to ones, and multiplies later."""
+    """Tells noise from dropout, for a mask on no data. An RNN masks ones, and multiplies later."""
     if any(np.unique(value).size > 1 for value in _float_constants(graph, tensor)):
         return False  # dropout of weights
 
@@ -59,7 +60,7 @@ def _is_added_noise(graph: Graph, node: tf.NodeDef, tensor: str, data: set[str])
 
 
 def _multiplies_zeros(graph: Graph, node: tf.NodeDef) -> bool:
-    """As at the first step of an RNN, whose state is not yet made of data."""
+    """This is true at the first step of an RNN, whose state is not yet made of data."""
     operands = data_inputs(node) if node.op == "Mul" else []
     fills = (graph.source(edge) for edge in operands)
     values = (scalar_value(graph, n.input[1] if n.op == "Fill" else n.name) for n in fills)
@@ -87,9 +88,9 @@ def _unmasked(graph: Graph, node: tf.NodeDef, tensor: str, keep: float) -> Itera
 
 
 def _scaled_up(graph: Graph, node: tf.NodeDef, keep: float) -> str | None:
-    """The x, if the node is x / keep."""
+    """Returns x, if the node is x / keep."""
     inputs = data_inputs(node)
-    if node.op in ("RealDiv", "Div"):
+    if node.op in DIVISIONS:
         candidates = [(inputs[0], inputs[1], keep)]
     elif node.op == "Mul":
         candidates = [(inputs[0], inputs[1], 1 / keep), (inputs[1], inputs[0], 1 / keep)]

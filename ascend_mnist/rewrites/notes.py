@@ -1,13 +1,5 @@
-"""What the rewrites have to tell the user."""
+"""The old home of `Notes`."""
 
-from __future__ import annotations
+from ascend_mnist.rewrites.edits import Notes
 
-from dataclasses import dataclass, field
-
-GIVE_SIZES = "Give every size of the inputs with --input_shape."
-
-
-@dataclass(frozen=True)
-class Notes:
-    declined: dict[str, str] = field(default_factory=dict)  # for a node, why it is as it was
-    changes: list[str] = field(default_factory=list)  # to the graph's inputs and outputs
+__all__ = ["Notes"]

@@ -7,10 +7,11 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.branches import outside_control_flow
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import control_inputs, new_const, new_node, type_attr
-from ascend_mnist.rewrites.facts.fact import Fact
-from ascend_mnist.rewrites.facts.table import facts_of
-from ascend_mnist.rewrites.notes import GIVE_SIZES, Notes
+from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.nodes import control_inputs, new_const, new_node, type_attr, with_inputs
+from ascend_mnist.graph.patterns import Broadcast, find_5d_broadcasts
+from ascend_mnist.rewrites.edits import GIVE_SIZES, Notes
+from ascend_mnist.tensors import Shape
 
 
 def replace_add_v2(graph: Graph) -> Graph:
@@ -36,39 +37,55 @@ def replace_leaky_relu(graph: Graph) -> Graph:
     return graph.edited(nodes)
 
 
-def replace_split_v(graph: Graph, notes: Notes) -> Graph:
-    """SplitV -> one Slice for each part. Declines unknown sizes, and a SplitV that is an output."""
-    splits = [n for n in outside_control_flow(graph, "SplitV") if n.name not in graph.outputs]
-    if not splits:
-        return graph
-    facts = facts_of(graph)
-    nodes, reroute = [], {}
-    for node in splits:
-        parts = _parts(*(facts[edge] for edge in node.input[:3]))
-        if not parts:
-            notes.declined[node.name] = f"The sizes of its parts are not known. {GIVE_SIZES}"
-        for index, (begin, size) in enumerate(parts):
-            part = reroute[node.name, index] = graph.unused_name(f"{node.name}/part_{index}")
-            inputs = [node.input[0], f"{part}/begin", f"{part}/size"]
-            nodes += [
-                new_const(inputs[1], begin),
-                new_const(inputs[2], size),
-                new_node("Slice", part, inputs, T=node.attr["T"], Index=type_attr(tf.int32)),
-            ]
-    return graph.edited(nodes, reroute)
+def flatten_5d_broadcasts(graph: Graph, notes: Notes) -> Graph:
+    """f(a, b) -> Reshape(f(Reshape(a, 4-D), Reshape(b, 4-D)), 5-D), by merging two neighbour axes.
+
+    Skips where a Reshape would have two unknown sizes.
+    """
+    nodes = []
+    for broadcast in find_5d_broadcasts(graph, Imported(graph)):
+        if all(shape.count(None) <= 1 for shape in (*broadcast.operands, broadcast.result)):
+            nodes += _in_four_dimensions(graph, broadcast)
+        else:
+            notes.skipped[broadcast.node.name] = f"It has more than one dynamic size. {GIVE_SIZES}"
+    return graph.edited(nodes)
 
 
-def _parts(tensor: Fact, given_sizes: Fact, axis: Fact) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each part's begin and size, in which -1 means all the rest."""
-    if tensor.shape is None or given_sizes.value is None or axis.value is None:
-        return []
-    sizes, total = given_sizes.value, tensor.shape[axis.value.item()]
-    if isinstance(total, int):
-        sizes = np.where(sizes == -1, total - sizes[sizes != -1].sum(), sizes)
-    elif -1 in sizes[:-1]:
-        return []
-    begins = np.zeros((len(sizes), len(tensor.shape)), np.int32)
-    extents = np.full_like(begins, -1)
-    begins[1:, axis.value.item()] = np.cumsum(sizes[:-1])
-    extents[:, axis.value.item()] = sizes
-    return list(zip(begins, extents))
+def _repeats(operand: Shape, result: Shape, axis: int) -> list[int]:
+    """Two axes merge only if the operand spans both or neither. A Tile makes it span both."""
+    repeats = [1] * 5
+    if operand[axis : axis + 2] != (1, 1):
+        for index in (axis, axis + 1):
+            if operand[index] == 1:
+                repeats[index] = result[index] or 0  # 0 marks an unknown size
+    return repeats
+
+
+def _in_four_dimensions(graph: Graph, broadcast: Broadcast) -> list[tf.NodeDef]:
+    node, result = broadcast.node, broadcast.result
+    plans = [(i, [_repeats(shape, result, i) for shape in broadcast.operands]) for i in range(4)]
+    possible = [plan for plan in plans if np.all(plan[1])]
+    axis, repeats = min(possible, key=lambda plan: np.prod(plan[1]))
+    prefix = graph.unused_name(f"{node.name}/4d")
+    nodes: list[tf.NodeDef] = []
+
+    def add(op: str, name: str, tensor: str, sizes: Shape, dtype: tf.AttrValue) -> str:
+        values = np.array([size or -1 for size in sizes], np.int32)
+        index_type = {"Tshape" if op == "Reshape" else "Tmultiples": type_attr(tf.int32)}
+        nodes.append(new_const(f"{prefix}/sizes_{len(nodes)}", values))
+        nodes.append(new_node(op, name, [tensor, nodes[-1].name], T=dtype, **index_type))
+        return name
+
+    inputs = []
+    for side, (shape, times) in enumerate(zip(broadcast.operands, repeats)):
+        tensor, dtype = node.input[side], node.attr["T"]
+        if max(times) > 1:
+            tensor = add("Reshape", f"{prefix}/padded_{side}", tensor, shape, dtype)
+            tensor = add("Tile", f"{prefix}/tiled_{side}", tensor, tuple(times), dtype)
+        sizes = [(size or 0) * count for size, count in zip(shape, times)]
+        sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
+        inputs.append(add("Reshape", f"{prefix}/operand_{side}", tensor, tuple(sizes), dtype))
+    nodes.append(with_inputs(node, inputs))
+    nodes[-1].name = prefix
+    add("Reshape", node.name, prefix, result, type_attr(broadcast.result_type))
+    return nodes

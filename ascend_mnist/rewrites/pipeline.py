@@ -1,4 +1,4 @@
-"""The rewrites in their order. Our own export and a user's graph both take this path."""
+"""The rewrites in their order."""
 
 from __future__ import annotations
 
@@ -12,27 +12,34 @@ from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.settings import use_defaults
 from ascend_mnist.rewrites.batch import change_batch
 from ascend_mnist.rewrites.batch_norm import fold_batch_norms
-from ascend_mnist.rewrites.broadcasts import flatten_5d_broadcasts
+from ascend_mnist.rewrites.cleanup import (
+    name_outputs,
+    normalise_attributes,
+    remove_control_edges,
+    remove_identities,
+    rename_norm_scopes,
+    write_out_constants,
+)
+from ascend_mnist.rewrites.constants import MOST_GROWTH, constant_bytes, fold_constants, fold_shapes
 from ascend_mnist.rewrites.dropout import remove_dropout
-from ascend_mnist.rewrites.folding import MOST_GROWTH, constant_bytes, fold_constants
+from ascend_mnist.rewrites.dtypes import make_ids_int32, narrow_argmax, narrow_float64_inputs
+from ascend_mnist.rewrites.edits import Notes
 from ascend_mnist.rewrites.loops.unroll import unroll_loops
-from ascend_mnist.rewrites.lowering.lower import lower_ops
+from ascend_mnist.rewrites.lowering import lower_ops, remove_empty_pieces, replace_split_v
 from ascend_mnist.rewrites.masks import clamp_masks
-from ascend_mnist.rewrites.narrowing import narrow_argmax, narrow_float64_inputs
-from ascend_mnist.rewrites.notes import Notes
-from ascend_mnist.rewrites.omg import replace_add_v2, replace_leaky_relu, replace_split_v
-from ascend_mnist.rewrites.pass_through import name_outputs, remove_control_edges, remove_identities
-from ascend_mnist.rewrites.portability import normalise_attributes, write_out_constants
-from ascend_mnist.rewrites.scopes import rename_norm_scopes
-from ascend_mnist.rewrites.shapes import fold_shapes
+from ascend_mnist.rewrites.omg import flatten_5d_broadcasts, replace_add_v2, replace_leaky_relu
 
 
 @dataclass(frozen=True)
 class Rewritten:
     graph: Graph
     applied: list[str]  # the names of the rewrites that changed something
-    declined: dict[str, str]  # for a node of `graph`, why a rewrite left it as it was
+    skipped: dict[str, str]  # for a node of `graph`, why a rewrite left it as it was
     changes: list[str]  # one sentence for each change to the type or batch of an input or output
+
+    @property
+    def declined(self) -> dict[str, str]:
+        return self.skipped
 
 
 def rewrite_for_ascend(
@@ -56,12 +63,14 @@ def rewrite_for_ascend(
     _simplify(work, notes, most_bytes, with_shapes=not batches)
 
     work.apply(unroll_loops, notes)
-    work.apply(lower_ops, notes)
+    work.apply(lower_ops, notes, target == "atc" and not batches)
     if batches:
         _simplify(work, notes, most_bytes, with_shapes=False)
         work.apply(change_batch, batches, notes)
     work.apply(narrow_float64_inputs, notes)
     _simplify(work, notes, most_bytes)
+    work.apply(make_ids_int32, notes)
+    work.apply(remove_empty_pieces)
     work.apply(clamp_masks, notes)
 
     if target == "omg":
@@ -77,12 +86,12 @@ def rewrite_for_ascend(
     work.apply(inline_calls)  # which also drops the functions of the loops that are gone
     work.apply(write_out_constants)
     work.apply(normalise_attributes)
-    declined = {name: why for name, why in notes.declined.items() if name in work.graph.nodes}
-    return Rewritten(work.graph, work.applied, declined, notes.changes)
+    skipped = {name: why for name, why in notes.skipped.items() if name in work.graph.nodes}
+    return Rewritten(work.graph, work.applied, skipped, notes.changes)
 
 
 def _simplify(work: _Work, notes: Notes, most_bytes: int, with_shapes: bool = True) -> None:
-    """Each of these can uncover work for the others, so they repeat until all decline."""
+    """Each of these can uncover work for the others, so they repeat until none has any."""
     before = None
     while work.graph is not before:
         before = work.graph
@@ -97,24 +106,22 @@ def _simplify(work: _Work, notes: Notes, most_bytes: int, with_shapes: bool = Tr
 
 
 class _Work:
-    """The graph so far."""
+    """The graph so far, and the rewrites that have changed it."""
 
     def __init__(self, graph: Graph, after_each: Callable[[str, Graph], None]) -> None:
         self.graph = graph
         self._after_each = after_each
         self.applied: list[str] = []
-        self._have_declined: set[Callable[..., Graph]] = set()  # this very graph
+        self._idle: set[Callable[..., Graph]] = set()  # those that had nothing to do on this graph
 
-    def apply(self, rewrite: Callable[..., Graph], *arguments: Any) -> bool:
-        """Returns whether the graph changed."""
-        if rewrite in self._have_declined:
-            return False
+    def apply(self, rewrite: Callable[..., Graph], *arguments: Any) -> None:
+        if rewrite in self._idle:
+            return
         graph = rewrite(self.graph, *arguments)
         if graph is self.graph:
-            self._have_declined.add(rewrite)
-            return False
-        self.graph, self._have_declined = graph, set()
+            self._idle.add(rewrite)
+            return
+        self.graph, self._idle = graph, set()
         if rewrite.__name__ not in self.applied:
             self.applied.append(rewrite.__name__)
         self._after_each(rewrite.__name__, graph)
-        return True

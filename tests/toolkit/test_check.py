@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.keras import layers
 
 import ascend_mnist
+from ascend_mnist.checker import check_graph
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
@@ -54,6 +55,7 @@ def normalised(axes):
         (accuracy, "error", "needs labels: labels"),
         (lambda x: tf.function(tf.tanh)(x), "error", "calls a function"),
         (lambda x: x[:, :0] * 2, "error", "size of 0"),
+        (lambda x: tf.add_n(tf.split(x, [3, 3, -1], 1)[:2]), "error", "size of 0"),
         (lambda x: tf.argmax(x, 1), "warning", "int64"),
         (lambda x: x * 1e5, "warning", "Constants reach 1e+05"),
         (lambda x: x * 6e4 * 6e4, "warning", "past float16's"),
@@ -61,6 +63,7 @@ def normalised(axes):
         (lambda x: tf.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: -x), "warning", "v1 branch"),
         (lambda x: tf.square(x) * 300, "warning", "pixels from 0 to 255"),
         (normalised([1, 2]), "warning", "LayerNorm"),
+        (normalised([3]), "warning", "LayerNorm"),
         (lambda x: tf.raw_ops.InTopK(predictions=x[0, 0], targets=[0] * 6, k=1), "warning", "name"),
     ],
 )
@@ -234,6 +237,20 @@ def test_layers_lists_each_node_with_its_work_and_place(check, tmp_path):
     text = call("check", tmp_path / "graph.pb", "--layers").stdout
     assert " ".join(text.splitlines()[2].split()) == "first Conv2D [1, 6, 6, 2] 36 1,296 AI Core"
     assert "Netron" in text
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda x: tf.argmax(x, 1), "End the model with tf.cast"),
+        (lambda x: x * 1e5, "Scale it down"),
+        (endless_rnn, "Run Huawei's xlacompile"),
+    ],
+)
+def test_advice_after_fix_leaves_out_what_fix_has_tried(function, advice):
+    graph_def = build(function).to_graph_def()
+    assert "un fix" in check_graph(graph_def).findings[0].advice
+    assert check_graph(graph_def, after_fix=True).findings[0].advice.startswith(advice)
 
 
 def test_strict_makes_a_warning_fail(check):

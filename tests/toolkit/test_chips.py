@@ -1,6 +1,7 @@
 """Chip names, the op table, and what `check` says for each chip."""
 
 import csv
+import shlex
 
 import numpy as np
 import pytest
@@ -43,7 +44,8 @@ def test_a_wrong_name_gets_the_right_one(given, suggested, tmp_path):
 def test_names_lead_to_their_family():
     assert find_chip("Ascend910B").family == "910"  # not the family of Ascend910B1
     assert find_chip("Ascend910B1").family == "910B"
-    assert find_chip("Ascend950PR_9579").family == "950"
+    for name in ("Ascend950PR_9579", "Ascend950PR_957bx", "Ascend950DT_95A1", "Ascend350_354f"):
+        assert find_chip(name).family == "950"
     with pytest.raises(InputError, match="We know Ascend310, Ascend310B1"):
         find_chip("RTX4090")
 
@@ -94,6 +96,15 @@ def test_a_missing_kernel_is_an_error_only_on_that_chip():
     shape = (1, 4, 4, 4, 1)
     assert summary(report_of(patches, "Ascend310P3", shape)) == []
     assert summary(report_of(patches, "Ascend310B4", shape)) == [("error", "patches")]
+
+
+@pytest.mark.skipif(not hasattr(tf.raw_ops, "Erfinv"), reason="this TensorFlow has no Erfinv")
+def test_an_op_of_the_same_name_needs_a_kernel_too():
+    def erfinv(x):
+        return tf.raw_ops.Erfinv(x=x)
+
+    assert not report_of(erfinv, "Ascend310P3").errors
+    assert "no kernel for Erfinv" in report_of(erfinv, "Ascend310B4").errors[0].reason
 
 
 def large_kernel(x):
@@ -148,6 +159,8 @@ def large_pool(x):
     ("function", "chip", "expected"),
     [
         (lambda x: tf.roll(tf.roll(x, 1, 1), 1, 2), "Ascend310B4", {"Roll": 2}),
+        (lambda x: tf.unstack(x > 0, axis=1)[0], "Ascend310B4", {"Unpack": 1}),
+        (lambda x: tf.unstack(x, axis=1)[0] > 0, "Ascend310B4", {}),
         (large_pool, "Ascend310", {"MaxPool": 1}),
         (large_pool, "Ascend310P3", {}),
         (
@@ -191,3 +204,56 @@ def test_a_shape_that_depends_on_the_data_is_named(function, op):
     for finding in findings:
         assert op in finding.reason and "depends on the data" in finding.reason
         assert (finding.level, len(finding.nodes)) == ("warning", 1)
+
+
+def test_a_range_that_atc_cannot_fold_is_named():
+    def vectorised(x):
+        return tf.gather(x, tf.range(tf.reduce_max([tf.shape(x)[0]]), name="rows"))
+
+    assert summary(report_of(vectorised, shape=[None, 2])) == [("warning", "rows")]
+    assert summary(report_of(lambda x: tf.gather(x, tf.range(tf.shape(x)[0])))) == []
+
+
+def heads(x):
+    rows = tf.reshape(x, [-1, 9, 8])
+    return tf.sigmoid(rows[..., :4], "boxes"), tf.nn.softmax(rows[..., 4:], name="scores")
+
+
+def suppressed(boxes, scores):
+    return tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 3))
+
+
+def after_threshold(boxes, scores):
+    keep = scores[0, :, 1] > 0.2
+    return suppressed(tf.boolean_mask(boxes[0], keep), tf.boolean_mask(scores[0, :, 2], keep))
+
+
+def after_top_k(boxes, scores):
+    best, places = tf.nn.top_k(scores[0, :, 0], 5)
+    return suppressed(tf.gather(boxes[0], places), best)
+
+
+DETECTORS = {
+    "plain": lambda boxes, scores: suppressed(boxes[0], scores[0, :, 0]),
+    "after a threshold": after_threshold,
+    "after a top k": after_top_k,
+    "in a map": lambda boxes, scores: tf.map_fn(
+        lambda row: tf.reduce_sum(suppressed(row[0], row[1][:, 0])), (boxes, scores), tf.float32
+    ),
+    "padded": lambda boxes, scores: tf.image.combined_non_max_suppression(
+        boxes[:, :, None], scores, 2, 3
+    )[0],
+}
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_detector_gets_the_command_that_cuts_in_front_of_nms(name, tmp_path):
+    graph = build(lambda x: DETECTORS[name](*heads(x)), [1, 6, 6, 2])
+    path = save(graph, tmp_path / "my detector.pb")
+    lines = call("check", path, "--soc_version", "Ascend310B4").stdout.splitlines()
+    (command,) = {line.strip() for line in lines if "_cut.pb" in line}
+    words = shlex.split(command)
+    call(*words[words.index("fix") :])
+    report = check(tmp_path / "my detector_cut.pb")
+    assert sorted(each.name for each in report.outputs) == ["boxes", "scores"]
+    assert (report.findings, report.notes) == ([], [])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import new_const
-from ascend_mnist.rewrites.loops import walk
+from ascend_mnist.rewrites.loops import unroll
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
 from tests.graphs import evaluate, ops, weights
 
@@ -51,7 +51,7 @@ def assert_plain_ops(graph):
 
 def assert_unrolls(before, *feeds):
     result = rewrite_for_ascend(before)
-    assert find_loops(before) and not result.declined
+    assert find_loops(before) and not result.skipped
     assert_plain_ops(result.graph)
     assert_same(result.graph, before, *feeds)
     return result.graph
@@ -116,11 +116,6 @@ LOOPS = {
     "scan": scan,
     "scan backwards": lambda x: scan(x, reverse=True),
     "map": lambda x: tf.map_fn(tf.nn.softmax, by_time(x)),
-    "map over the open batch": lambda x: tf.map_fn(lambda row: cell(row, row[0]), x),
-    "map of two to two": lambda x: tf.add(
-        *tf.map_fn(lambda rows: (tf.nn.softmax(rows[1]), rows[0] - tf.reduce_mean(x)), (x, x * 2))
-    ),
-    "a scan between two maps": lambda x: tf.map_fn(tf.sin, by_time(scan(tf.map_fn(tf.tanh, x)))),
     "fold": lambda x: tf.foldr(cell, by_time(x)),
     "one after another": lambda x: tf.map_fn(tf.tanh, scan(x)),
     "nested": lambda x: repeat(3, lambda i, y: repeat(i, lambda j, z: tf.sin(z) + y, y), x),
@@ -183,6 +178,42 @@ def test_a_loop_that_stops_at_the_longest_sequence(form):
     assert_unrolls(build(with_lengths, form, (2, 5, 3)), *feeds)
 
 
+MAPS = {
+    "norm": lambda x: tf.map_fn(lambda row: row / (tf.norm(row) + 1), x),
+    "two to two": lambda x: tf.add(
+        *tf.map_fn(lambda rows: (tf.nn.softmax(rows[1]), rows[0] - tf.reduce_mean(x)), (x, x * 2))
+    ),
+    "around a scan": lambda x: tf.map_fn(tf.sin, by_time(scan(tf.map_fn(tf.tanh, x)))),
+}
+
+
+@both_forms
+@pytest.mark.parametrize("name", MAPS)
+def test_a_map_over_a_fixed_batch_unrolls(name, form):
+    assert_unrolls(build(MAPS[name], form, (2, 5, 3)), {"x": weights(2, 5, 3)})
+
+
+@both_forms
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda ids, i: tf.gather(weights(10), ids[i]),
+        lambda ids, i: tf.gather_nd(weights(10), [ids[i]]),
+        lambda ids, i: tf.constant(weights(10))[ids[i] * 3 - 10],
+        lambda ids, i: tf.reduce_sum(tf.constant(weights(10, 4))[ids[i] * 3 - 10, 1:3] * [1, 2]),
+        lambda ids, i: tf.cast(12 // (ids[i] + 1), tf.float32),
+        lambda ids, i: tf.gather(tf.cast(ids[:2], tf.float32), i),
+    ],
+)
+def test_a_skipped_step_does_not_fail_on_the_padding(look_up, form):
+    def network(x):
+        ids = tf.cast(x, tf.int32)
+        end = tf.minimum(4, tf.reduce_sum(tf.cast(ids >= 0, tf.int32)))
+        return repeat(end, lambda i, total: total + look_up(ids, i), 0.0)
+
+    assert_unrolls(build(network, form, [4]), {"x": [4, 5, -1, -1]}, {"x": [-1] * 4})
+
+
 @both_forms
 def test_a_weight_is_not_copied_for_each_step(form):
     def step(_, y):
@@ -221,17 +252,17 @@ def test_a_loop_that_must_stay_keeps_its_form_and_says_why(function, reason, for
     result = rewrite_for_ascend(before)
     (loop,) = find_loops(result.graph)
     assert loop.is_v1 == (form == "v1") == ("Enter" in ops(result.graph))
-    assert reason in result.declined[loop.name]
+    assert reason in result.skipped[loop.name]
     assert_same(result.graph, before)
 
 
 @both_forms
 @pytest.mark.parametrize(("limit", "unit"), [("MOST_UNROLLED_NODES", " nodes"), ("MOST_STEPS", "")])
 def test_a_loop_past_the_limit_stays(form, monkeypatch, limit, unit):
-    monkeypatch.setattr(walk, limit, 100)
+    monkeypatch.setattr(unroll, limit, 100)
     result = rewrite_for_ascend(build(lambda x: repeat(10**9, lambda i, y: tf.tanh(y), x), form))
     (loop,) = find_loops(result.graph)
-    assert f"limit of 100{unit}." in result.declined[loop.name]
+    assert f"limit of 100{unit}." in result.skipped[loop.name]
 
 
 @both_forms

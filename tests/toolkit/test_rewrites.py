@@ -1,4 +1,4 @@
-"""Each rewrite keeps the outputs, finishes in one pass, and knows when to decline."""
+"""Each rewrite keeps the outputs, finishes in one pass, and knows what to skip."""
 
 import inspect
 
@@ -14,20 +14,23 @@ from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.limits import MB, LimitError
-from ascend_mnist.graph.scopes import find_norm_scopes, scopes_at_risk
 from ascend_mnist.graph.settings import use_defaults
 from ascend_mnist.graph.tensorflow_1 import new_attributes
 from ascend_mnist.rewrites.batch_norm import fold_batch_norms
-from ascend_mnist.rewrites.broadcasts import flatten_5d_broadcasts
+from ascend_mnist.rewrites.cleanup import (
+    name_outputs,
+    normalise_attributes,
+    remove_control_edges,
+    remove_identities,
+    write_out_constants,
+)
+from ascend_mnist.rewrites.constants import constant_bytes, fold_constants, fold_shapes
 from ascend_mnist.rewrites.dropout import remove_dropout
-from ascend_mnist.rewrites.folding import constant_bytes, fold_constants
-from ascend_mnist.rewrites.narrowing import narrow_argmax
-from ascend_mnist.rewrites.notes import Notes
-from ascend_mnist.rewrites.omg import replace_add_v2, replace_leaky_relu, replace_split_v
-from ascend_mnist.rewrites.pass_through import name_outputs, remove_control_edges, remove_identities
+from ascend_mnist.rewrites.dtypes import narrow_argmax
+from ascend_mnist.rewrites.edits import Notes
+from ascend_mnist.rewrites.lowering import remove_empty_pieces, replace_split_v
+from ascend_mnist.rewrites.omg import flatten_5d_broadcasts, replace_add_v2, replace_leaky_relu
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
-from ascend_mnist.rewrites.portability import normalise_attributes, write_out_constants
-from ascend_mnist.rewrites.shapes import fold_shapes
 from tests.graphs import assert_same_outputs, batch_norm, build, conv, evaluate, ops, weights
 
 pytestmark = pytest.mark.every_tensorflow
@@ -35,9 +38,8 @@ pytestmark = pytest.mark.every_tensorflow
 
 def apply(rewrite, graph):
     extras = {"notes": Notes(), "most_bytes": 64 * MB}
-    return rewrite(
-        graph, *(extras[name] for name in list(inspect.signature(rewrite).parameters)[1:])
-    )
+    wanted = inspect.signature(rewrite).parameters
+    return rewrite(graph, **{name: extras[name] for name in extras if name in wanted})
 
 
 def rewritten(rewrite, before):
@@ -126,6 +128,7 @@ def shared(function, reader):
         (replace_leaky_relu, lambda x: tf.nn.leaky_relu(x, 0.1), "LeakyRelu"),
         (replace_leaky_relu, lambda x: tf.nn.leaky_relu(x, 3.0), "LeakyRelu"),
         (replace_split_v, lambda x: resplit(x, [1, -1, 2], -2), "SplitV"),
+        (remove_empty_pieces, lambda x: tf.add_n(tf.split(x, [3, 3, -1], 1)[:2]), "SplitV"),
     ],
 )
 def test_a_rewrite_removes_its_ops(rewrite, function, gone):
@@ -159,10 +162,11 @@ def test_a_rewrite_removes_its_ops(rewrite, function, gone):
         (replace_add_v2, lambda x: tf.raw_ops.Add(x=x, y=x)),
         (replace_leaky_relu, tf.nn.relu),
         (replace_split_v, lambda x: resplit(x, [-1, 1], 0)),
+        (remove_empty_pieces, lambda x: resplit(x, [1, -1], 1)),
         (flatten_5d_broadcasts, lambda x: in_5d(x) * 2),
     ],
 )
-def test_a_rewrite_declines(rewrite, function):
+def test_a_rewrite_skips(rewrite, function):
     graph = build(function)
     assert apply(rewrite, graph) is graph
 
@@ -174,11 +178,11 @@ def test_a_rewrite_declines(rewrite, function):
         (lambda x: x + 5 * coin(x, 0.2), [4], "does not multiply the data"),
         (lambda x: floor_dropout(x, x[0]), [4], "rate is not a fixed number"),
         (lambda x: resplit(x, [-1, 1], 0), [None], "sizes of its parts are not known"),
-        (lambda x: x * weights(2), [None, None, 3, 3, 2], "more than one open size"),
+        (lambda x: x * weights(2), [None, None, 3, 3, 2], "more than one dynamic size"),
     ],
 )
-def test_a_rewrite_that_declines_says_why(function, shape, reason):
-    (found,) = rewrite_for_ascend(build(function, shape), "omg").declined.values()
+def test_a_rewrite_that_skips_says_why(function, shape, reason):
+    (found,) = rewrite_for_ascend(build(function, shape), "omg").skipped.values()
     assert reason in found
 
 
@@ -293,15 +297,49 @@ def norm(x, axes, scope):
         return tf.nn.batch_normalization(x, mean, variance, weights(2), weights(2), 1e-2)
 
 
+def scope_warnings(graph):
+    return [f for f in check_graph(graph.to_graph_def()).warnings if "LayerNorm" in f.reason]
+
+
 def test_scopes_that_atc_would_swap_are_found_and_renamed():
     before = build(lambda x: norm(norm(norm(x, [1, 2], "a/"), [1], "a/"), [-1], "last"))
-    at_risk = scopes_at_risk(before, Imported(before))
-    assert [scopes.moments for scopes in at_risk] == ["a/moments/", "a/moments_1/"]
-    assert len(find_norm_scopes(before)) == 3
+    (finding,) = scope_warnings(before)
+    scopes = [name.rpartition("/")[0] for name in finding.nodes]
+    assert scopes == ["a/moments", "a/moments_1", "last/moments"]
     after = rewrite_for_ascend(before).graph
     scopes = {part.rstrip("_1") for name in after.nodes for part in name.split("/")[:-1]}
     assert "batchnorm" in scopes and "moments" not in scopes
     assert_same_outputs(after, before)
+
+
+def test_a_norm_inside_a_branch_is_found_and_renamed():
+    def network(x):
+        return tf.cond(tf.reduce_sum(x * x) > 0, lambda: norm(x, [1, 2], "a"), lambda: x)
+
+    before = build(tf.function(network, autograph=False))
+    after = rewrite_for_ascend(before).graph
+    assert scope_warnings(before) and not scope_warnings(after)
+    names = [node.name for function in after.header.library.function for node in function.node_def]
+    assert any("batchnorm/" in name for name in names)
+    assert not any("moments/" in name for name in names)
+    assert_same_outputs(after, before)
+
+
+def test_inlining_keeps_the_order_of_the_inputs():
+    def network(x):
+        b, a = (tf.placeholder(tf.float32, [2], name) for name in "ba")
+        return called(a) - called(b) * x
+
+    after = inline_calls(build(network))
+    assert [node.name for node in after.of_type("Placeholder")] == ["x", "b", "a"]
+
+
+def test_the_graph_after_each_rewrite_can_be_seen():
+    before, seen = build(lambda x: batch_norm(conv(x))), []
+    result = rewrite_for_ascend(before, after_each=lambda *step: seen.append(step))
+    assert list(dict(seen)) == result.applied and seen[-1][1] is result.graph
+    without_norm = [name for name, graph in seen if "FusedBatchNormV3" not in ops(graph)]
+    assert without_norm[0] == "fold_batch_norms"
 
 
 def test_batch_norm_folds_into_a_transposed_convolution():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.checker import check_graph
 from ascend_mnist.graph.inputs import input_shapes
-from ascend_mnist.rewrites.baked_batch import baked_batch
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
 from tests.graphs import IS_TF1, assert_same_outputs, build, conv, evaluate, ops, weights
 
@@ -33,7 +33,7 @@ BAKED = {
     "upsampling": lambda x, batch: tf.nn.conv2d_transpose(
         x, weights(3, 3, 1, 2), [batch, 12, 12, 1], 2
     ),
-    "slices": lambda x, batch: tf.slice(x[:batch, 1:], [0, 0, 1, 0], [batch, 2, 2, 2]),
+    "slices": lambda x, _: tf.slice(x[:, 1:], [0, 0, 1, 0], [-1, 2, 2, 2]),
     "from the shape": lambda x, _: tf.gather(
         tf.reshape(x, [-1, 12]), tf.range(tf.raw_ops.Shape(input=x)[0]) * 6 + 5
     ),
@@ -46,7 +46,7 @@ def test_a_baked_batch_changes(name, old, new):
     before = build(lambda x: BAKED[name](x, old), [old, 6, 6, 2])
     result = rewrite_for_ascend(before, batches={"x": new})
     assert input_shapes(result.graph) == {"x": (new, 6, 6, 2)}
-    assert result.changes == [f"The batch of x was {old}, and is now {new or 'open'}."]
+    assert result.changes == [f"The batch of x was {old}, and is now {new or 'dynamic'}."]
     rows = new or 5
     feed = {"x": weights(rows, 6, 6, 2)}
     expected = evaluate(build(lambda x: BAKED[name](x, rows), [rows, 6, 6, 2]), feed)
@@ -59,12 +59,34 @@ def test_a_baked_batch_changes(name, old, new):
         (lambda x: x - tf.reduce_mean(x, 0), "Mean works across the rows"),
         (lambda x: x + weights(4, 1, 1, 1), "its own value for each row"),
         (lambda x: tf.reshape(x, [2, 2, 72]), "spreads the batch"),
+        (lambda x: x[1:], "a fixed number of rows"),
+        (lambda x: tf.pad(x, [[0, 1], [0, 0], [0, 0], [0, 0]]), "a fixed number of rows"),
     ],
 )
 def test_a_batch_that_matters_stays(function, reason):
     result = rewrite_for_ascend(build(function, [4, 6, 6, 2]), batches={"x": 1})
-    assert reason in result.declined["x"]
+    assert reason in result.skipped["x"]
     assert input_shapes(result.graph) == {"x": (4, 6, 6, 2)}
+
+
+FIXED_ROWS = {
+    "strided": lambda x: x[:4] * 2,
+    "with an ellipsis": lambda x: x[:4, ..., :1] * 2,
+    "slice": lambda x: tf.slice(x, [0, 0, 0, 0], [4, 2, 2, 2]),
+    "of integers": lambda x: tf.slice(tf.cast(x * 9, tf.int32), [0, 0, 0, 0], [4, 2, 2, 2]),
+    "past the batch": lambda x: x[:6],
+    "on another axis": lambda x: tf.transpose(tf.transpose(x)[..., :4]),
+}
+
+
+@pytest.mark.parametrize("name", FIXED_ROWS)
+def test_a_fixed_number_of_rows_lets_the_batch_shrink_but_not_grow(name):
+    before, x = build(FIXED_ROWS[name], [4, 6, 6, 2]), weights(4, 6, 6, 2)
+    for batch in (8, None):
+        result = rewrite_for_ascend(before, batches={"x": batch})
+        assert "a fixed number of rows" in result.skipped["x"] and not result.changes
+    after = rewrite_for_ascend(before, batches={"x": 2}).graph
+    np.testing.assert_allclose(evaluate(after, {"x": x[:2]}), evaluate(before, {"x": x})[:2])
 
 
 def test_two_inputs_change_their_batch_together():
@@ -97,13 +119,6 @@ def test_open_lengths_follow_a_fixed_batch(fix, flags, batch):
     np.testing.assert_array_equal(found, x.reshape(batch, 4, 3)[:, ::-1])
 
 
-def test_a_batch_that_no_input_declares_is_found():
-    assert baked_batch(build(lambda x: tf.reshape(x, [32, 72]))) == 32
-    assert baked_batch(build(lambda x: tf.reshape(x, [32, -1]))) == 32
-    assert baked_batch(build(lambda x: tf.concat([x, tf.zeros([7, 6, 6, 1])], 3))) == 7
-    assert baked_batch(build(lambda x: tf.reshape(conv(x) + weights(1, 1, 1, 3), [-1, 3]))) is None
-
-
 def test_a_float64_input_that_is_cast_at_once_becomes_float32():
     before = build(lambda x: conv(tf.cast(x[:, 1:], tf.float32)), dtype=tf.float64)
     result = rewrite_for_ascend(before)
@@ -118,7 +133,44 @@ def test_a_float64_input_that_is_computed_with_stays():
     )
     result = rewrite_for_ascend(before)
     assert result.graph["x"].attr["dtype"].type == tf.float64
-    assert "Exp needs that" in result.declined["x"] and not result.changes
+    assert "Exp needs that" in result.skipped["x"] and not result.changes
+
+
+def embedded(ids, rows=5000):
+    return tf.gather(weights(rows, 2), tf.cast(ids, tf.int32))
+
+
+def id_warnings(graph):
+    return [f for f in check_graph(graph.to_graph_def()).warnings if "2,048" in f.reason]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        embedded,
+        lambda x: embedded(x) * tf.cast(tf.not_equal(x, 0), tf.float32)[..., None],
+        lambda x: tf.add_n([embedded(column) for column in tf.unstack(x[:, ::-1], axis=1)]),
+        lambda x: tf.one_hot(tf.cast(x, tf.int64), 5000),
+    ],
+)
+def test_float_ids_of_a_large_table_become_int32(function):
+    before, feed = build(function, [None, 3]), {"x": [[2049, 4999, 0]]}
+    result = rewrite_for_ascend(before)
+    assert result.graph["x"].attr["dtype"].type == tf.int32
+    assert "x was float32, and is now int32" in result.changes[0]
+    assert id_warnings(before) and not id_warnings(result.graph)
+    np.testing.assert_array_equal(evaluate(result.graph, feed), evaluate(before, feed))
+
+
+def test_float_ids_that_float16_holds_stay_as_they_are():
+    result = rewrite_for_ascend(build(lambda x: embedded(x, 2049), [None, 3]))
+    assert not result.changes and not id_warnings(result.graph)
+
+
+def test_ids_beside_real_numbers_stay_float_with_a_warning():
+    result = rewrite_for_ascend(build(lambda x: embedded(x[:, 0]) * x[:, 1:], [None, 3]))
+    assert not result.changes and "stays float32" in result.skipped["x"]
+    assert id_warnings(result.graph)
 
 
 def hidden(mask):
@@ -126,6 +178,7 @@ def hidden(mask):
 
 
 CAUSAL = np.triu(np.ones((4, 4), np.float32), 1)
+FUTURE = np.triu(np.full((4, 4), -np.inf, np.float32), 1)
 LOWEST = float(np.finfo(np.float32).min)
 MASKS = {
     "select": lambda x, m: tf.where_v2(m > 0, x, 0.7 * LOWEST),
@@ -135,6 +188,11 @@ MASKS = {
     "as in BERT": lambda x, m: x + (hidden(m[:, 0]) * LOWEST)[:, None],
     "as in DistilBERT": lambda x, m: x - 1e30 * hidden(m) + 1e-9,
     "two in one": lambda x, m: tf.maximum(hidden(m), CAUSAL) * -1e9 + x,
+    "hidden NaN": lambda x, m: MASKS["select"](x * (1 - hidden(m)) / (1 - hidden(m)), m),
+    "hidden infinity": lambda x, m: tf.where_v2(m > 0, x / (1 - hidden(m)), -1e9),
+    "select after -inf": lambda x, m: tf.where_v2(m > 0, x + FUTURE, -1e9),
+    "added after -inf": lambda x, m: x + FUTURE + hidden(m) * -1e9,
+    "lowest after -inf": lambda x, m: x + FUTURE + hidden(m) * LOWEST,
     "constant": lambda x, m: x + CAUSAL * -1e9,
     "with fractions": lambda x, m: x + hidden(m) * np.float32([0, 1e-9, 3e-9, 0.5]) * -1e9,
 }
@@ -148,7 +206,8 @@ def attention(masked):
 
 
 def largest_constant(graph):
-    return max(np.abs(graph.constant(node.name)).max() for node in graph.of_type("Const"))
+    values = np.hstack([np.ravel(graph.constant(node.name)) for node in graph.of_type("Const")])
+    return np.abs(values[np.isfinite(values)]).max()
 
 
 @pytest.mark.parametrize("name", MASKS)
@@ -160,7 +219,8 @@ def test_a_mask_is_clamped_and_changes_nothing(name):
     mask[0] = 0  # rows that are all hidden
     for scale in (1, 100, 1e6):
         feed = {"x": weights(8, 4, 4) * scale, **({"m": mask} if "m" in before.nodes else {})}
-        np.testing.assert_allclose(evaluate(after, feed), evaluate(before, feed), atol=1e-5)
+        found, expected = evaluate(after, feed), evaluate(before, feed)
+        np.testing.assert_allclose(found, expected, atol=1e-5, equal_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +235,7 @@ def test_a_mask_is_clamped_and_changes_nothing(name):
 def test_a_large_number_that_may_matter_stays(masked, reason):
     result = rewrite_for_ascend(attention(masked))
     assert largest_constant(result.graph) >= 1e9 and "clamp_masks" not in result.applied
-    assert reason in " ".join(result.declined.values())
+    assert reason in " ".join(result.skipped.values())
 
 
 def lstm_weights(x):
@@ -184,9 +244,9 @@ def lstm_weights(x):
     return {"cs_prev": state, "h_prev": -state, "w": weights(5, 12), "b": weights(12), **peepholes}
 
 
-def lstm_block(op, x, **options):
+def lstm_block(op, x, steps=4, **options):
     rows = tf.transpose(x[:, 0], [1, 0, 2])
-    return op(seq_len_max=np.int64(4), x=rows, **lstm_weights(x), **options)[-1]
+    return op(seq_len_max=np.int64(steps), x=rows, **lstm_weights(x), **options)[-1]
 
 
 def convolution(op, x, **options):
@@ -231,6 +291,20 @@ def test_an_op_that_atc_lacks_becomes_plain_ops(op):
     after = rewrite_for_ascend(before).graph
     assert op in ops(before) and op not in ops(after)
     assert_same_outputs(after, before)
+
+
+def test_a_block_lstm_stays_fused_unless_it_has_peepholes():
+    plain, peeping = (
+        build(lambda x, on=on: lstm_block(raw.BlockLSTM, x, 6, cell_clip=-1, use_peephole=on))
+        for on in (False, True)
+    )
+    report = check_graph(rewrite_for_ascend(plain).graph.to_graph_def(), layers=True)
+    (layer,) = (layer for layer in report.layers if layer.op == "BlockLSTM")
+    assert not report.findings and layer.multiply_adds == 6 * 5 * 12
+    assert "peepholes" in check_graph(peeping.to_graph_def()).errors[0].reason
+    after = rewrite_for_ascend(peeping).graph
+    assert "BlockLSTM" not in ops(after)
+    assert_same_outputs(after, peeping)
 
 
 def written_as(graph, name, op, inputs, **attributes):

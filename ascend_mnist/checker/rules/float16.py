@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ascend_mnist.checker.rules import fix_or
 from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import Finding, warning
 from ascend_mnist.float16.blame import first_overflows
@@ -13,21 +14,19 @@ from ascend_mnist.graph.inputs import input_shapes
 from ascend_mnist.graph.limits import MB, require_at_most
 from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import FLOAT16_MAX, const_value, dtype_of
-from ascend_mnist.graph.ops import BATCH_NORMS
+from ascend_mnist.graph.ops import BATCH_NORMS, INEQUALITIES
+from ascend_mnist.graph.patterns import FLOAT16_INTEGERS, find_float_ids
 from ascend_mnist.graph.samples import seeded_values
 
-_ADVICE = (
-    "If it is an attention mask, run fix, which clamps it. Otherwise scale it down, or run "
-    "precision on your own inputs. That finds the nodes to keep in float32."
+_ADVICE = fix_or(
+    "Scale it down, or run precision on your own inputs, which finds the nodes to keep in float32.",
+    "If it is an attention mask, run fix, which clamps it.",
 )
 # Past these, the trial would take much longer than the rest of check. ResNet-50 needs 4 * 10**9.
 _MOST_MULTIPLY_ADDS = 10**11
 _MOST_ACTIVATION_BYTES = 1024 * MB
 # A bound that turns into infinity still bounds, and a batch norm's statistics stay in float32.
-_TAKE_LARGE_CONSTANTS = (
-    *("Maximum", "Minimum", "ClipByValue", "Greater", "GreaterEqual", "Less", "LessEqual"),
-    *BATCH_NORMS,
-)
+_TAKE_LARGE_CONSTANTS = ("Maximum", "Minimum", "ClipByValue", *INEQUALITIES, *BATCH_NORMS)
 
 
 def weights(graph: Graph) -> list[Finding]:
@@ -49,6 +48,17 @@ def _is_rounded(graph: Graph, constant: str, computed: set[str]) -> bool:
 
     on_chip = reachable([constant], readers) & computed
     return any(graph[name].op not in _TAKE_LARGE_CONSTANTS for name in on_chip)
+
+
+def ids(graph: Graph) -> list[Finding]:
+    reason = (
+        f"Indices are made from floats here, and float16 rounds those above {FLOAT16_INTEGERS:,}. "
+        "The chip will probably look up the wrong rows."
+    )
+    advice = fix_or("Give the ids an int32 input of their own.", "Run fix, which makes ids int32.")
+    casts = find_float_ids(graph)
+    computed = graph.value_descendants(input_shapes(graph)) if casts else ()
+    return [warning(cast.name, reason, advice) for cast in casts if cast.name in computed]
 
 
 def activations(graph: Graph, imported: Imported, multiply_adds: int | None) -> list[Finding]:
@@ -82,7 +92,7 @@ def _require_short_run(graph: Graph, imported: Imported, multiply_adds: int | No
 
 
 def _picture_inputs(graph: Graph, feed: dict[str, np.ndarray]) -> list[str]:
-    """The largest arrays of floats: smaller ones are masks or state."""
+    """Lists the largest arrays of floats: smaller ones are masks or state."""
     arrays = {name: each for name, each in feed.items() if each.dtype.kind == "f" and each.ndim > 1}
     if _has_attention(graph):  # its inputs are sequences and their masks, unless they have colours
         arrays = {
@@ -101,7 +111,7 @@ def _has_attention(graph: Graph) -> bool:
 
 
 def _overflows(largest: dict[str, float], cause: str) -> list[Finding]:
-    """The same words for every node, so that they count as one finding."""
+    """Uses the same words for every node, so that they count as one finding."""
     reason = cause.format(max(largest.values(), default=0))
     reason += ", past float16's 65,504. The chip will probably give wrong answers."
     return [warning(name, reason, _ADVICE) for name in largest]

@@ -1,1 +1,1 @@
-"""Turns loops into plain ops. Start with unroll.py, and then walk.py."""
+"""Turns loops into plain ops. Start with unroll.py."""

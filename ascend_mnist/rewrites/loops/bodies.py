@@ -9,9 +9,9 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.loops import ENTERS, EXITS, Frames, loop_frames
+from ascend_mnist.graph.loops import Frames, loop_frames
 from ascend_mnist.graph.nodes import attribute, data_inputs, node_name, rerouted
-from ascend_mnist.graph.ops import SWITCHES
+from ascend_mnist.graph.ops import ENTERS, EXITS, SWITCHES
 
 
 class MustStay(Exception):
@@ -83,7 +83,7 @@ class Bodies:
 def _as_steps(
     nodes: Iterable[tf.NodeDef], frames: Mapping[str, Frames], depth: int, results: Sequence[str]
 ) -> list[Step]:
-    """What the results need, producers first, with each inner v1 loop as one step."""
+    """Lists what the results need, producers first, with each inner v1 loop as one step."""
     stand_ins: dict[str, tf.NodeDef] = {}
     steps: dict[str, Step] = {}
     inner: dict[str, list[tf.NodeDef]] = {}

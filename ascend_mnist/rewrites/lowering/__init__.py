@@ -1,1 +1,0 @@
-"""Writes ops that atc lacks with ops that it has. Each function takes the node, then its inputs."""
