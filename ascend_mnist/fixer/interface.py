@@ -138,8 +138,9 @@ def _undeclared_outputs(job: Job) -> list[str]:
         "A node that needs your labels is part of the loss. "
         "--outputs takes any nodes, separated by commas."
     )
-    # An ArgMax only restates the scores in front of it.
-    likely = [n for n in candidates if n not in forward.scores and graph[n].op != "ArgMax"]
+    predictions = forward.predicted - forward.scores
+    # An ArgMax only restates the values in front of it.
+    likely = [name for name in candidates if name in predictions and graph[name].op != "ArgMax"]
     job.suggested.outputs.extend(likely if len(likely) == 1 else ["NODES"])
     if len(likely) != 1:  # the other questions depend on this answer
         job.raise_questions()

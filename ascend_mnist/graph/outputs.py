@@ -115,7 +115,7 @@ class ForwardPass:
         self._imported: Imported | None = None
         self.scores = self._find_scores()
         self._layers = self._find_layers()
-        self._predicted = graph.value_descendants(self._layers) & self._computed
+        self.predicted = graph.value_descendants(self._layers) & self._computed
 
     def needs(self, name: str) -> list[str]:
         """Returns the inputs whose values the node needs."""
@@ -123,7 +123,7 @@ class ForwardPass:
 
     def labels(self, name: str) -> list[str]:
         """Returns the inputs that a score needs and no layer does. Other nodes have none."""
-        if name not in self.scores or name not in self._predicted:
+        if name not in self.scores or name not in self.predicted:
             return []
         return [edge for edge in self.needs(name) if not self._reach[edge] & self._layers]
 
@@ -154,7 +154,7 @@ class ForwardPass:
                 found.remove(max(pair, key=lambda name: (name not in ends, name.count("/"))))
         names = sorted(
             (name for name in self.graph.nodes if name in found),
-            key=lambda n: (n in self.scores, n not in self._predicted, len(self.needs(n))),
+            key=lambda n: (n in self.scores, n not in self.predicted, len(self.needs(n))),
         )
         too_many = [name for name in names if name not in ends][_MOST_CANDIDATES:]
         return [name for name in names if name not in too_many]
@@ -190,7 +190,8 @@ class ForwardPass:
         """Finds the nodes that apply variables to the inputs. In a frozen graph, the op tells."""
         graph = self.graph
         variables = (node.name for node in graph.of_type(*VARIABLES))
-        weights = graph.value_descendants(variables) - self._computed
+        written = graph.descendants(node.name for node in graph if writes_variable(node))
+        weights = graph.value_descendants(variables) - self._computed - written
         nodes = self._nodes(self._computed - self.scores)
         layers = {node.name for node in nodes if weights & set(map(node_name, data_inputs(node)))}
         return layers or {node.name for node in nodes if node.op in LAYERS}
@@ -203,17 +204,17 @@ class ForwardPass:
         """Finds the nodes from the last layers on, and those that are compared with an input."""
         graph, in_use = self.graph, self._in_use()
         hidden = graph.ancestors(e for n in self._layers & in_use for e in data_inputs(graph[n]))
-        last = (self._predicted & in_use) - hidden
+        last = (self.predicted & in_use) - hidden
         found = {name for name in last if not self._is_unfinished(graph[name])}
         joins = last - self._layers
-        for node in self._nodes(self._predicted):
+        for node in self._nodes(self.predicted):
             operands = self._operands(node)
-            is_error = node.op in _DIFFERENCES and bool(operands - self._predicted)
+            is_error = node.op in _DIFFERENCES and bool(operands - self.predicted)
             if is_error or (node.name in joins and len(operands) > 1):
                 found |= {n for n in operands if is_error or not self._is_unfinished(graph[n])}
         found |= self._inputs_of_critics()
         depths = nesting_depths(graph)
-        return {name for name in (found & self._predicted) - self.scores if not depths[name]}
+        return {name for name in (found & self.predicted) - self.scores if not depths[name]}
 
     def _inputs_of_critics(self) -> set[str]:
         """Finds what a GAN's discriminator reads in place of the real data."""
@@ -222,7 +223,7 @@ class ForwardPass:
             return str(self.graph.source(node.input[-1], ("Identity", "ReadVariableOp")).name)
 
         layers = self._nodes(self._layers)
-        first = {weights(n): n.name for n in layers if not self._operands(n) & self._predicted}
+        first = {weights(n): n.name for n in layers if not self._operands(n) & self.predicted}
         return {
             operand
             for node in layers
@@ -236,7 +237,7 @@ class ForwardPass:
             return True
         # A function such as tf.clip_by_value names its result as the scope of its other ops.
         scopes = (node.name[: slash.start()] for slash in re.finditer("/", node.name))
-        if any(scope in self._predicted for scope in scopes):
+        if any(scope in self.predicted for scope in scopes):
             return True
         if node.op == "Cast":
             return bool(self.graph[node.input[0]].op in _STEPS_OF_A_LOSS)
