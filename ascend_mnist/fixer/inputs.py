@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import CommandError
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import remove_dead_branches
+from ascend_mnist.graph.data_dependent import unfoldable_ranges
 from ascend_mnist.graph.feeders import find_cuts, find_feeders
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
@@ -33,8 +34,8 @@ from ascend_mnist.graph.nodes import (
 )
 from ascend_mnist.graph.ops import ARITHMETIC, MATRIX_PRODUCTS, PLACEHOLDERS
 from ascend_mnist.graph.settings import set_inputs
+from ascend_mnist.rewrites.edits import Notes
 from ascend_mnist.rewrites.loops.unroll import unroll_loops
-from ascend_mnist.rewrites.notes import Notes
 from ascend_mnist.tensors import Shape, shape_text
 
 
@@ -147,8 +148,10 @@ def ask_for_sizes(job: Job, failure: CommandError) -> None:
 def ask_for_batch(job: Job) -> None:
     """Asks for the batch size of a graph that declares none, but does not work with 1."""
     shapes = {name: shape for name, shape in _data_shapes(job).items() if shape[0] is None}
-    graph = set_inputs(job.graph, job.settings)
-    failure = Imported(with_open_batches_at(graph, 1)).failure if shapes else None
+    if not shapes:
+        return
+    graph = unroll_loops(set_inputs(job.graph, job.settings), Notes())
+    failure = Imported(with_open_batches_at(graph, 1)).failure
     if not failure or Imported(graph).failure:
         return
     job.questions.append(
@@ -185,16 +188,17 @@ def share_declared_batch(job: Job) -> bool:
 
 
 def fix_batch_for_loops(job: Job, rewritten: Graph) -> bool:
-    """Sets a dynamic batch to 1 if that lets a loop unroll, as with tf.map_fn.
+    """Sets a dynamic batch to 1 if the model maps a function over its rows, as tf.map_fn does.
 
     Returns whether it did. A -1 that the user gave stays.
     """
     loops = find_loops(rewritten)
     shapes = {name: shape for name, shape in _data_shapes(job).items() if shape[0] is None}
     is_asked_for = any(sizes.startswith("-1") for sizes in job.request.input_shape.values())
-    if not loops or not shapes or is_asked_for:
+    if not shapes or is_asked_for:
         return False
-    if len(find_loops(unroll_loops(with_open_batches_at(rewritten, 1), Notes()))) == len(loops):
+    staying = loops and find_loops(unroll_loops(with_open_batches_at(rewritten, 1), Notes()))
+    if len(staying) == len(loops) and not unfoldable_ranges(rewritten):
         return False
     job.graph = with_open_batches_at(job.graph, 1)
     flag = ";".join(
@@ -202,8 +206,8 @@ def fix_batch_for_loops(job: Job, rewritten: Graph) -> bool:
         for name, shape in shapes.items()
     )
     job.notes.append(
-        f"The batch of {', '.join(shapes)} is now 1, because a loop takes one step for each row "
-        f"and atc needs it unrolled. For another batch: --input_shape {shlex.quote(flag)}"
+        f"The batch of {', '.join(shapes)} is now 1, because the model maps over its rows, "
+        f"and atc needs their number. For another batch: --input_shape {shlex.quote(flag)}"
     )
     return True
 

@@ -32,8 +32,8 @@ from ascend_mnist.graph.ops import BRANCHES, SWITCHES, WHILES
 from ascend_mnist.graph.runner import run_once
 from ascend_mnist.graph.settings import parse_settings, set_inputs
 from ascend_mnist.graph.training_mode import graph_at, inference_settings, scalar_inputs
+from ascend_mnist.rewrites.edits import Notes
 from ascend_mnist.rewrites.loops.unroll import unroll_loops
-from ascend_mnist.rewrites.notes import Notes
 
 # For each op, the input that gives the size of its result.
 _SIZE_INPUTS = {

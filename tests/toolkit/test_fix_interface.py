@@ -459,8 +459,16 @@ def test_a_training_batch_can_be_changed(fix, batch):
     np.testing.assert_allclose(evaluate(after.graph, {"x": x}), expected, atol=1e-5)
 
 
-def test_a_batch_that_the_graph_does_not_declare_is_asked_for(fix):
-    graph = build(lambda x: dense(tf.reshape(x, [8, 6])), (None, 2, 3))
+def with_eight_states(x):
+    def step(i, state):
+        return i + 1, tf.concat([x, state], 1)[:, 1:3]
+
+    return tf.while_loop(lambda i, _: i < 2, step, (0, tf.zeros([8, 2, 3])))[1]
+
+
+@pytest.mark.parametrize("network", [lambda x: dense(tf.reshape(x, [8, 6])), with_eight_states])
+def test_a_batch_that_the_graph_does_not_declare_is_asked_for(fix, network):
+    graph = build(network, (None, 2, 3))
     assert suggested_flags(fix(graph, status=2)) == ["--input_shape", "x:BATCH,2,3"]
     declared = fix(graph, "--input_shape", "x:8,2,3").graph
     assert fix(declared, "--input_shape", "x:1,2,3").inputs == {"x": [1, 2, 3]}
@@ -486,6 +494,11 @@ def test_a_map_over_a_dynamic_batch_is_unrolled_at_a_fixed_one(fix):
     expected = x / (np.linalg.norm(x, axis=1, keepdims=True) + 1)
     np.testing.assert_allclose(evaluate(three, {"x": x}), expected, atol=1e-6)
     assert fix(graph, "--input_shape", "x:-1,8").inputs == {"x": [-1, 8]}
+
+
+def test_a_vectorised_map_over_a_dynamic_batch_gets_a_fixed_one(fix):
+    graph = build(lambda x: tf.gather(x, tf.range(tf.reduce_max(tf.shape(x)[:1]))), (None, 4))
+    assert fix(graph).inputs == {"x": [1, 4]}
 
 
 def test_a_batch_whose_rows_mix_cannot_be_changed(fix):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ascend_mnist.checker.rules import fix_or
 from ascend_mnist.findings import RUN_FIX, Finding, error, warning
 from ascend_mnist.graph.dropout import find_masks
 from ascend_mnist.graph.feeders import input_tensors
@@ -26,7 +27,7 @@ def variables(graph: Graph) -> Iterator[Finding]:
     for node in graph if is_frozen else ():
         if writes_variable(node) or node.op == "ReadVariableOp":
             reason = "It updates or reads a variable, but the graph was frozen and has none."
-            yield error(node.name, reason, RUN_FIX)
+            yield error(node.name, reason, fix_or(_REBUILD))
 
 
 def training_mode(graph: Graph, switches: Settings) -> Iterator[Finding]:
@@ -41,7 +42,8 @@ def training_mode(graph: Graph, switches: Settings) -> Iterator[Finding]:
                 mask.noise, "This dropout drops nothing, but still draws a mask.", RUN_FIX
             )
         else:
-            yield error(mask.noise, "Dropout is live, so each run gives another answer.", RUN_FIX)
+            reason = "Dropout is live, so each run gives another answer."
+            yield error(mask.noise, reason, fix_or(_REBUILD))
 
     known = {mask.noise for mask in masks}
     feeds_outputs = graph.ancestors(graph.outputs)
@@ -51,7 +53,7 @@ def training_mode(graph: Graph, switches: Settings) -> Iterator[Finding]:
             yield warning(node.name, reason, "Unless you want that, export without the noise.")
     for node in batch_statistics(graph):
         reason = "Batch norm is in training mode, so an answer depends on the rest of its batch."
-        yield error(node.name, reason, RUN_FIX if switches else _REBUILD)
+        yield error(node.name, reason, fix_or(_REBUILD) if switches else _REBUILD)
 
 
 def labels(graph: Graph, are_outputs_chosen: bool) -> Iterator[Finding]:
