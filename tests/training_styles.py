@@ -28,7 +28,7 @@ def model(x=None, y=None):
 
 
 def dataset():
-    return tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+    return tf.data.Dataset.from_tensor_slices((X, Y)).batch(8, drop_remainder=True)
 
 
 def session_run():

@@ -7,12 +7,16 @@ import builtins
 import importlib.machinery
 import os
 import sys
+import traceback
 import types
+from typing import Any
 
-from ascend_mnist.commands.command import new_parser, positive_int
+from ascend_mnist.commands.command import new_parser, positive_int, report
 from ascend_mnist.commands.flags import add_device_flags
-from ascend_mnist.errors import InputError
-from ascend_mnist.npu.api import watch_sessions
+from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.npu import ranks
+from ascend_mnist.npu.api import training_device, watch_sessions
+from ascend_mnist.npu.rehearsal import own_line
 
 
 def main(argv: list[str]) -> int:
@@ -20,6 +24,12 @@ def main(argv: list[str]) -> int:
     add_device_flags(parser)
     parser.add_argument(
         "--steps", type=positive_int, metavar="N", help="stop after N training steps"
+    )
+    parser.add_argument(
+        "--cards",
+        type=positive_int,
+        metavar="N",
+        help="start one process for each of N cards. With no adapter, rehearse rank 0 of N",
     )
     parser.add_argument(
         "script",
@@ -32,20 +42,28 @@ def main(argv: list[str]) -> int:
     if not os.path.isfile(script):
         raise InputError(f"{script} is not a file. Give the path of your training script.")
 
+    device = training_device(flags.device, flags.precision_mode, flags.allow_unproven_npu)
+    if device.adapter is not None:
+        ranks.start_ranks(flags.cards)
+    elif flags.cards:
+        ranks.become_first_rank(flags.cards)
+
     sys.argv = flags.script
     sys.path[0] = os.path.dirname(os.path.realpath(script))
-    watcher = watch_sessions(
-        flags.device, flags.precision_mode, flags.allow_unproven_npu, flags.steps, owns_process=True
-    )
+    watcher = watch_sessions(device, flags.device, flags.steps, owns_process=True)
+    status: Any = 0
     try:
-        return _run_as_main(script)
-    finally:
-        if watcher.stop_status is not None:
-            watcher.end_process()
+        status = _run_as_main(script)
+    except SystemExit as stop:
+        status = stop.code
+    watcher.script_failed = bool(status) and not watcher.is_stopped
+    if watcher.is_stopped:
+        watcher.end_process()
+    raise SystemExit(status)  # which may be a message
 
 
 def _run_as_main(script: str) -> int:
-    """As `python SCRIPT`. runpy would take `__main__` away from threads that outlive the script."""
+    """Runs a script as Python does. runpy would take `__main__` from threads that outlive it."""
     path = os.path.join(os.getcwd(), script) if sys.version_info >= (3, 9) else script
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     module = types.ModuleType("__main__")
@@ -56,6 +74,10 @@ def _run_as_main(script: str) -> int:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except SystemExit:
         raise
+    except CommandError as error:  # from the toolkit, which the script called
+        file, line = own_line(traceback.extract_tb(error.__traceback__))
+        report(f"{file}:{line}: {error}")
+        return error.exit_status
     except BaseException as error:
         own_frames = error.__traceback__ and error.__traceback__.tb_next
         sys.last_value = error.with_traceback(own_frames)

@@ -1,17 +1,30 @@
-"""What one call of a session runs, worked out from what it fetches and what it feeds."""
+"""Finds the ops that one call of a session runs, and whether they train a weight.
+
+It reads the script's live graph and never adds to it: a new op would change the seeds of later
+ones, and the graph may be finalised. A rehearsal imports this file before TensorFlow.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Iterator, Mapping, Sequence
+import re
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-import tensorflow.compat.v1 as tf
-from tensorflow.python.client.session import _FetchMapper
+from ascend_mnist.graph.ops import CALLS, FUNCTIONAL_CONTROL_FLOW, PLACEHOLDERS
 
-from ascend_mnist.npu.updates import first_update
-from ascend_mnist.npu.walking import BATCH_SOURCE, nodes_inside, ops_behind
+if TYPE_CHECKING:
+    import tensorflow.compat.v1 as tf
+
+# Searched for, because the host's kernels also go by names such as _FusedConv2D.
+HEAVY_OP = re.compile("Conv[23]D|DepthwiseConv|MatMul|Einsum|Apply")
+BATCH_SOURCE = re.compile("IteratorGetNext|MultiDeviceIteratorGetNext|QueueDequeue")
+GRADIENT_NAME = re.compile(r"(^|/)gradient(s|_tape)(_\d+)?/|_grad(_\d+)?/")
+OPTIMISER_OP = re.compile("(Resource)?(Sparse)?Apply|SdcaOptimizer|NpuApply")
+WRITE_OP = re.compile("Assign|(Resource)?Scatter(Nd)?(Add|Sub|Update)$")
 
 
 class Call:
+    """The ops behind one set of fetches and feeds."""
+
     def __init__(
         self,
         graph: tf.Graph,
@@ -29,41 +42,141 @@ class Call:
         }
         fetched = graph_elements(graph, fetches)
         ends = [getattr(each, "op", each) for each in fetched if not self.is_fed(each)]
-        self.ops = _in_order(ops_behind(ends, self._sources))
+        self.ops = _in_order(ops_behind(ends, self.sources))
         # Without what only a summary or an input pipeline needs: the host runs those by design.
         behind = ops_behind(ends, self._model_sources)
         self.model_ops = _in_order(op for op in behind if "Summary" not in op.type)
         # Training steps that share this op are the same step, whatever else they fetch.
-        self.update: Any = first_update(self.ops)
+        self.update: Any = next(self.updates(), None)
         self.is_training_step = self.update is not None
+
+    def updates(self) -> Iterator[tf.Operation]:
+        """Yields the ops that train a weight.
+
+        Initialisers, restores, metrics, moving averages and copies write to variables too.
+        """
+        yield from (op for op in self.ops if OPTIMISER_OP.match(op.type) or _trains_inside(op))
+        yield from (op for op in self.ops if WRITE_OP.match(op.type) and _is_handwritten_update(op))
 
     def is_fed(self, tensor: tf.Tensor) -> bool:
         return id(tensor) in self._fed
 
-    def op_types(self) -> set[str]:
-        """Also those inside functions."""
-        inner = {node.op for op in self.ops for node in nodes_inside(op)}
-        return inner | {op.type for op in self.ops}
-
     def inputs_of(self, op: tf.Operation) -> Iterator[tf.Tensor]:
-        """Those that the graph computes in this call."""
+        """Yields the inputs that the graph computes in this call."""
         for tensor in op.inputs:
             if not self.is_fed(tensor):
                 yield self._connected.get(id(tensor), tensor)
 
-    def _sources(self, op: tf.Operation) -> list[tf.Operation]:
+    def sources(self, op: tf.Operation) -> list[tf.Operation]:
         return [tensor.op for tensor in self.inputs_of(op)] + op.control_inputs
 
     def _model_sources(self, op: tf.Operation) -> list[tf.Operation]:
-        return [] if "Summary" in op.type or BATCH_SOURCE.match(op.type) else self._sources(op)
+        return [] if "Summary" in op.type or BATCH_SOURCE.match(op.type) else self.sources(op)
 
 
 def graph_elements(graph: tf.Graph, fetches: Any) -> list[Any]:
-    """The ops and tensors in any structure that Session.run takes."""
+    """Lists the ops and tensors in any structure that Session.run takes."""
+    from tensorflow.python.client.session import _FetchMapper
+
     with graph.as_default():
         return list(_FetchMapper.for_fetch(fetches).unique_fetches())
 
 
+def ops_behind(
+    ends: Iterable[tf.Operation], sources: Callable[[tf.Operation], Iterable[tf.Operation]]
+) -> set[tf.Operation]:
+    """Returns `ends`, and every op that `sources` leads to from them."""
+    found = set(ends)
+    waiting = list(found)
+    while waiting:
+        for source in sources(waiting.pop()):
+            if source not in found:
+                found.add(source)
+                waiting.append(source)
+    return found
+
+
+def computed_from(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    """Returns the ops that these values depend on. It follows no control edge."""
+    return ops_behind((tensor.op for tensor in tensors), lambda op: (t.op for t in op.inputs))
+
+
+def written_variable(write: tf.Operation) -> tf.Operation:
+    while write.inputs:  # through the Switch or Enter of a branch or a loop
+        write = write.inputs[0].op
+    return write
+
+
+def variables_in(graph: tf.Graph, collection: str) -> dict[str, tf.Variable]:
+    """Returns the "variables" or the "trainable_variables" of a graph, by op name."""
+    return {
+        variable.name.rpartition(":")[0]: variable for variable in graph.get_collection(collection)
+    }
+
+
+def is_function(graph: tf.Graph, op_type: str) -> bool:
+    return bool(graph._is_function(op_type))
+
+
+def nodes_inside(op: tf.Operation) -> Iterator[tf.NodeDef]:
+    """Yields the nodes of every function that an op calls, such as the body of a v2 loop."""
+    if op.type not in (*CALLS, *FUNCTIONAL_CONTROL_FLOW) and not is_function(op.graph, op.type):
+        return
+    waiting, seen = [op.node_def], set()
+    while waiting:
+        for name in _names_used(waiting.pop()):
+            if name not in seen and is_function(op.graph, name):
+                seen.add(name)
+                function = op.graph._get_function(name)
+                # The first name is that of newer versions.
+                definition = getattr(function, "cached_definition", None) or function.definition
+                waiting.extend(definition.node_def)
+                yield from definition.node_def
+
+
+def op_types(op: tf.Operation) -> list[str]:
+    """Lists an op's type, and the types inside its functions."""
+    return sorted({op.type, *(node.op for node in nodes_inside(op))})
+
+
+def _names_used(node: tf.NodeDef) -> Iterator[str]:
+    yield node.op
+    for value in node.attr.values():
+        yield from (function.name for function in (value.func, *value.list.func))
+
+
 def _in_order(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
-    """As the script made them."""
+    """Sorts ops in the order in which the script made them."""
     return sorted(ops, key=lambda op: op._id)
+
+
+def _trains_inside(op: tf.Operation) -> bool:
+    """A function's gradient may be its own, or come in as an argument."""
+    nodes = list(nodes_inside(op))
+    if any(OPTIMISER_OP.match(node.op) for node in nodes):
+        return True
+    writes = any(WRITE_OP.match(node.op) for node in nodes)
+    return writes and _has_gradient([*nodes, *computed_from(op.inputs)])
+
+
+def _is_handwritten_update(write: tf.Operation) -> bool:
+    """The new value comes from the variable itself, through a gradient or a formula on data."""
+    variable = written_variable(write)
+    behind = computed_from(list(write.inputs)[1:])
+    if variable not in behind:
+        return False
+    if _has_gradient(behind):
+        return True
+    is_weight = variable.name in variables_in(write.graph, "trainable_variables")
+    return is_weight and any(map(_reads_data, behind))
+
+
+def _has_gradient(nodes: Iterable[tf.Operation | tf.NodeDef]) -> bool:
+    return any(GRADIENT_NAME.search(node.name) for node in nodes)
+
+
+def _reads_data(op: tf.Operation) -> bool:
+    """Data that is a constant shows itself by the sum over its rows."""
+    if op.type in (*PLACEHOLDERS, "Mean", "Sum"):
+        return True
+    return bool(BATCH_SOURCE.match(op.type) or HEAVY_OP.search(op.type))

@@ -1,18 +1,29 @@
-"""Watches a script on a card: each training step is proved once, and every session is closed."""
+"""Watches a script on a card. It proves each training step once, and closes every session."""
 
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
-from typing import Any
+from typing import Any, NoReturn
+
+import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.npu import hccl, ranks
 from ascend_mnist.npu.calls import Call
-from ascend_mnist.npu.device import Device
-from ascend_mnist.npu.proof import judge
-from ascend_mnist.npu.watcher import EAGER, NO_SESSION, Watcher, count, say
+from ascend_mnist.npu.device import Device, say
+from ascend_mnist.npu.proof import judge_offload
+from ascend_mnist.npu.session import ToolkitSession
+from ascend_mnist.npu.sharing import Checksums, shared_session
+from ascend_mnist.npu.watcher import EAGER, NO_SESSION, Watcher, count
 
 _AS_KEYWORDS = 'In a script, these are use_npu(allow_unproven_npu=True) and use_npu(device="cpu").'
+_NATIVE_MODE = (
+    "This script calls npu_device.open(), which puts TensorFlow 2 code on the NPU by itself.\n"
+    "That cannot be mixed with the sessions that we prove. Start the script with plain python, "
+    "and without use_npu()."
+)
 
 
 class CardRun(Watcher):
@@ -21,12 +32,24 @@ class CardRun(Watcher):
         self._open_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
         self._judged_updates: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
         self._trained_on = "npu"
+        self._checksums = Checksums()
+        if device.adapter == "npu_device":
+            vars(sys.modules["npu_device"])["open"] = self._refuse_native_mode
+
+    def _refuse_native_mode(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.stop(InputError.exit_status, _NATIVE_MODE)
 
     def session_opened(self, session: Any) -> None:
         self._open_sessions.add(session)
 
     def session_closed(self, session: Any) -> None:
         self._open_sessions.discard(session)
+        self._take_checksums(session)
+
+    def session_failed(self, session: Any) -> None:
+        """A rank that failed must not wait for the others, which are waiting for its next step."""
+        shared_session(session).weights.clear()
+        self._checksums = Checksums()
 
     def session_dropped(self, session: Any) -> None:
         session.close()
@@ -37,7 +60,7 @@ class CardRun(Watcher):
 
     def prove(self, call: Call, problem: str | None) -> None:
         try:
-            device_used = judge(problem, self.device)
+            device_used = judge_offload(problem, self.device)
         except CommandError as error:
             self.stop(error.exit_status, f"{error}\n{_AS_KEYWORDS}")
         self._judged_updates.setdefault(call.graph, set()).add(call.update.name)
@@ -47,24 +70,68 @@ class CardRun(Watcher):
             self._trained_on = device_used
             say(f"The training step is unproven: {problem}. Carrying on, as allowed.")
 
-    def cannot_prove(self, call: Call) -> None:
+    def step_in_partial_run(self, call: Call) -> None:
         if self.needs_proof(call):
             self.prove(call, "it is a partial_run, which cannot be traced. Use Session.run")
 
-    def summarise(self, script_ended: bool) -> None:
+    def _take_checksums(self, session: Any) -> None:
+        shared = shared_session(session)
+        weights, shared.weights = shared.weights, {}
+        if weights:
+            try:
+                self._checksums.add(ToolkitSession.run(session, weights))  # with no hook
+            except tf.errors.OpError:
+                self.session_failed(session)
+
+    def compare_ranks(self) -> None:
+        for session in list(self._open_sessions):
+            self._take_checksums(session)
+        problem = self._compare_checksums()
+        if problem is not None:
+            self.stop(CommandError.exit_status, problem)
+
+    def _compare_checksums(self) -> str | None:
+        """Returns the reason to fail, if there is one."""
+        weights = len(self._checksums)
+        if not weights:
+            return None
+        try:
+            problem = self._checksums.compare(lambda own: hccl.exchange(own, self.device))
+        except tf.errors.OpError as error:
+            problem = f"The ranks could not compare their weights:\n{error.message}"
+        if problem is None:
+            say(f"All {ranks.size()} ranks ended with equal values of {count(weights, 'weight')}.")
+            return None
+        if self.device.allow_unproven:
+            self._trained_on = "npu-unproven"
+            say(f"{problem}\nCarrying on, as allowed.")
+            return None
+        return (
+            f"{problem}\nLook for an update that uses one rank's own data or random numbers. "
+            "To accept the result, pass --allow_unproven_npu."
+        )
+
+    def summarise(self) -> None:
         for session in list(self._open_sessions):
             # An InteractiveSession closes, and then complains if another thread opened it.
             with contextlib.suppress(ValueError):
                 session.close()
-        if self.stop_status:
+        if self.exit_status:
             return
-        if self.steps:
+        problem = None if self.script_failed else self._compare_checksums()
+        if problem is not None:
+            say(problem)
+            self.exit_status = CommandError.exit_status
+        elif self.steps:
             say(f"Trained on: {self._trained_on}, for {count(self.steps, 'step')}.")
         elif self.has_used_tape and not self.has_run_session:
             # The adapter turned eager execution off, so the script only built a graph.
             say(EAGER)
-            self.stop_status = InputError.exit_status
+            self.exit_status = InputError.exit_status
         else:
-            is_sessionless = script_ended and not self.has_run_session
-            why = NO_SESSION if is_sessionless else "No training step ran."
+            why = (
+                "No training step ran."
+                if self.has_run_session or self.script_failed
+                else NO_SESSION
+            )
             say(f"Nothing is proved to have run on the NPU. {why}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -9,12 +10,13 @@ import importlib.util
 import io
 import os
 import re
+import subprocess
 import sys
 from dataclasses import dataclass
 from typing import Any
 
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.npu.abort_hint import arm_abort_hint
+from ascend_mnist.npu import ported
 from ascend_mnist.runtime.startup import installed_version, load_tensorflow
 
 DEVICES = ("auto", "cpu", "npu")
@@ -34,6 +36,13 @@ ADAPTER_VERSIONS = (
     "npu_bridge needs TensorFlow 1.15 on Python 3.7, "
     "and npu_device needs TensorFlow 2.6.5 on Python 3.7 to 3.9"
 )
+_ABORT_HINT = (
+    "The process was cut short before any step was proved on the NPU. "
+    "The adapter aborts it when there is no usable card.\n"
+    "Check the card with `npu-smi info`, and its number in ASCEND_DEVICE_ID. "
+    "To work without the NPU, pass --device cpu."
+)
+_hint_shells: list[subprocess.Popen[bytes]] = []
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ def choose_device(
     allow_unproven: bool = False,
     training: bool = False,
 ) -> Device:
-    """Imports nothing, and refuses the values on which the adapter would abort the process."""
+    """Picks the device with no import, and refuses values on which the adapter would abort."""
     if wanted not in DEVICES:
         raise InputError(f"The device is {wanted!r}. It takes one of: {', '.join(DEVICES)}")
     require_precision_mode(precision_mode, training)
@@ -95,6 +104,8 @@ def require_precision_mode(precision_mode: str | None, training: bool) -> None:
 
 
 def _installed_adapter() -> str | None:
+    if ported.is_installed():  # a rehearsal's CPU equivalents go by the same names
+        return None
     # CANN can put both on the path.
     adapters = reversed(ADAPTERS) if installed_version() >= (2,) else ADAPTERS
     return next((name for name in adapters if importlib.util.find_spec(name)), None)
@@ -102,8 +113,8 @@ def _installed_adapter() -> str | None:
 
 @functools.lru_cache(maxsize=None)
 def import_adapter(adapter: str) -> None:
-    """In the order that Huawei documents, and only once."""
-    arm_abort_hint()
+    """Imports the adapter once, in the order that Huawei documents."""
+    _arm_abort_hint()
     # When its native library fails to load, the adapter prints the cause and raises another.
     printed = io.StringIO()
     try:
@@ -125,6 +136,19 @@ def import_adapter(adapter: str) -> None:
         ) from error
 
 
+def _arm_abort_hint() -> None:
+    """No Python runs after an abort. So a shell prints the hint if its pipe closes empty."""
+    words = ["/bin/sh", "-c", 'read -r line || echo "$0" >&2', _ABORT_HINT]
+    _hint_shells.append(subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
+    atexit.register(cancel_abort_hint)
+
+
+def cancel_abort_hint() -> None:
+    """Call it once the card has answered."""
+    while _hint_shells:
+        _hint_shells.pop().communicate(b"\n")
+
+
 def say(message: str) -> None:
     """Prints to stderr, so that a script's own output stays as it is."""
     stream: Any = sys.__stderr__ if getattr(sys.stderr, "closed", False) else sys.stderr
@@ -132,5 +156,8 @@ def say(message: str) -> None:
     stream.flush()
 
 
-def explained(failure: str) -> str:
-    return failure
+def explanation(failure: str) -> str:
+    """Returns the known causes of the errors in a failure's text, or ""."""
+    from ascend_mnist.logs.explain import explain_text  # late, as every command imports this file
+
+    return explain_text(failure, "training")

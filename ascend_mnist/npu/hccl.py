@@ -14,7 +14,7 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.npu import ranks
 from ascend_mnist.npu.device import Device
-from ascend_mnist.npu.session import open_session
+from ascend_mnist.npu.session import ToolkitSession, config_for
 
 _PACKAGES = {"npu_bridge": "npu_bridge", "npu_device": "npu_device.compat.v1"}
 
@@ -53,7 +53,7 @@ def exchange(own: bytes, device: Device) -> list[bytes]:
     with tf.Graph().as_default() as graph:
         rows = tf.placeholder(tf.float32, table.shape)
         total = allreduce(rows, "sum", device)
-    with open_session(graph, device, training=True) as session:
+    with ToolkitSession(graph=graph, config=config_for(device, training=True)) as session:
         return [row.astype(np.uint8).tobytes() for row in session.run(total, {rows: table})]
 
 
@@ -63,7 +63,7 @@ def ask_for_rank(device: Device) -> None:
     npu_ops = _vendor(device.adapter, "estimator.npu_ops")
     with tf.Graph().as_default() as graph:
         start, stop = npu_ops.initialize_system(), npu_ops.shutdown_system()
-    session = open_session(graph, device, training=True)
+    session = ToolkitSession(graph=graph, config=config_for(device, training=True))
     session.run(start)
     atexit.register(session.close)
     atexit.register(session.run, stop)

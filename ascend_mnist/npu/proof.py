@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-import os
-import re
 from typing import Any, Iterable
 
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError
-from ascend_mnist.npu.abort_hint import cancel_abort_hint
-from ascend_mnist.npu.calls import Call
-from ascend_mnist.npu.device import Device
-from ascend_mnist.npu.walking import HEAVY_OP
-
-_COLLECTIVE_OP = re.compile("Hcom|Horovod|Collective|Nccl")
+from ascend_mnist.npu.calls import HEAVY_OP
+from ascend_mnist.npu.device import Device, cancel_abort_hint
 
 
 def run_and_prove(
     session: tf.Session, fetches: Any, feed: dict[Any, Any], device: Device
 ) -> tuple[Any, str]:
     """Runs one real step. Returns its result and where it ran: cpu, npu or npu-unproven."""
-    if _several_cards():
-        require_collective(Call(session.graph, fetches, list(feed)))
     if device.adapter is None:
         return session.run(fetches, feed), "cpu"
     trace = tf.RunMetadata()
     result = session.run(fetches, feed, options=with_tracing(None), run_metadata=trace)
-    return result, judge(offload_problem(trace.partition_graphs), device)
+    return result, judge_offload(offload_problem(trace.partition_graphs), device)
 
 
 def with_tracing(own: tf.RunOptions | None) -> tf.RunOptions:
-    """Options that make a step record the graphs that it really ran."""
+    """Returns options that make a step record the graphs that it really ran."""
     options = tf.RunOptions()
     if own is not None:
         options.CopyFrom(own)
@@ -40,7 +32,10 @@ def with_tracing(own: tf.RunOptions | None) -> tf.RunOptions:
 
 
 def offload_problem(partition_graphs: Iterable[tf.GraphDef]) -> str | None:
-    """The adapter replaces what it offloads with GeOp nodes. Device placement proves nothing."""
+    """Says why a traced step did not run on the NPU, or returns None if it did.
+
+    The adapter replaces what it offloads with GeOp nodes. Device placement proves nothing.
+    """
     ops = {node.op for graph in partition_graphs for node in graph.node}
     on_host = sorted(filter(HEAVY_OP.search, ops))
     if on_host:
@@ -48,7 +43,7 @@ def offload_problem(partition_graphs: Iterable[tf.GraphDef]) -> str | None:
     return None if "GeOp" in ops else "its graph holds no GeOp"
 
 
-def judge(problem: str | None, device: Device) -> str:
+def judge_offload(problem: str | None, device: Device) -> str:
     """Returns npu or npu-unproven, or raises."""
     cancel_abort_hint()
     if problem is None:
@@ -64,24 +59,3 @@ def judge(problem: str | None, device: Device) -> str:
         "This proof has never met a real card. If npu-smi shows the card at work,\n"
         "pass --allow_unproven_npu to carry on. To use the CPU, pass --device cpu."
     )
-
-
-def require_collective(call: Call) -> None:
-    """On several cards, a training step must share its gradients."""
-    setting = _several_cards()
-    if setting and call.is_training_step and not any(map(_COLLECTIVE_OP.match, call.op_types())):
-        raise CommandError(
-            f"{setting}, but the training step has no collective op, so each card would train "
-            "the same model alone.\n"
-            "To train on one card, set it to 1. To train on several, wrap the optimiser in "
-            "npu_distributed_optimizer_wrapper, and broadcast the first weights."
-        )
-
-
-def _several_cards() -> str | None:
-    """The setting that asks for more than one card, in words."""
-    for variable in ("RANK_SIZE", "CM_WORKER_SIZE"):
-        value = os.environ.get(variable, "").strip()
-        if value.isdecimal() and int(value) > 1:
-            return f"{variable} is {value}"
-    return None

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.npu.device import explained, say
+from ascend_mnist.npu.device import explanation, say
 
 _MOST_CARDS = 16  # in one machine
 _DEVICES = Path("/dev")
@@ -56,6 +56,11 @@ def local_size() -> int:
             if rank() in server:
                 return len(server)
     return from_hccl.get("LOCAL_SIZE", size())
+
+
+def is_given() -> bool:
+    """Whether the environment gives this process's rank. With CM_CHIEF_IP it does not."""
+    return "RANK_ID" in os.environ
 
 
 def _number(variable: str, default: int) -> int:
@@ -102,7 +107,7 @@ def start_ranks(cards: int | None) -> None:
 
     It returns in a process that is a rank already, and where there is only one card.
     """
-    if size() > 1 and ("RANK_ID" in os.environ or "CM_CHIEF_IP" in os.environ):
+    if size() > 1 and (is_given() or "CM_CHIEF_IP" in os.environ):
         if cards and cards not in (size(), local_size()):
             say(f"Ignoring --cards {cards}: this process was started as one of {size()} ranks.")
         return
@@ -264,5 +269,8 @@ def _failure(rank_id: int, status: int, logs: Path) -> CommandError:
             file.seek(max(0, log.stat().st_size - _LOG_BYTES_READ))
             lines = file.read().decode(errors="replace").splitlines()
         ending = "\n".join(lines[-_LOG_LINES_SHOWN:])
-        message += f"\nThe end of {log}:\n{explained(ending)}"
+        message += f"\nThe end of {log}:\n{ending}"
+        causes = explanation("\n".join(lines))
+        if causes and "Cause:" not in ending:  # a rank that was not aborted has explained itself
+            message += f"\n{causes}"
     return InputError(message) if status == InputError.exit_status else CommandError(message)

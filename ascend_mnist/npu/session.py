@@ -9,11 +9,11 @@ import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from ascend_mnist.errors import CommandError
-from ascend_mnist.npu.device import ADAPTERS, CPU, Device
+from ascend_mnist.npu.device import ADAPTERS, CPU, Device, explanation
 
 
 class ToolkitSession(tf.Session):
-    """Works on the CPU even in a script under `use_npu`, which leaves this class alone."""
+    """A session of our own, which `use_npu` neither watches nor moves to the NPU."""
 
 
 class _NpuSession(tf.Session):
@@ -22,13 +22,14 @@ class _NpuSession(tf.Session):
             return super().run(*args, **kwargs)
         except tf.errors.OpError as error:
             # All of the message: its first line says only that a GeOp failed.
-            raise CommandError(f"TensorFlow failed on the NPU:\n{error.message}") from error
+            message = f"TensorFlow failed on the NPU:\n{error.message}"
+            raise CommandError(f"{message}\n{explanation(error.message)}".rstrip()) from error
 
 
 def open_session(
     graph: tf.Graph, device: Device = CPU, training: bool = False, optimise: bool = True
 ) -> tf.Session:
-    """The only place that opens a session. Use it in `with`: closing is what frees an NPU.
+    """Opens a session. Use it in `with`, because only closing it frees an NPU.
 
     On the CPU, `optimise` suits repeated inference. For a training step or a single run,
     TensorFlow's passes cost more than they save.
@@ -46,7 +47,7 @@ def open_session(
 
 
 def config_for(device: Device, training: bool, own: tf.ConfigProto | None = None) -> tf.ConfigProto:
-    """A new config. `own` is not changed, and its other settings are kept."""
+    """Returns a copy of `own` that selects the device, with its other settings kept."""
     config = tf.ConfigProto()
     if own is not None:
         config.CopyFrom(own)
@@ -75,7 +76,7 @@ def config_for(device: Device, training: bool, own: tf.ConfigProto | None = None
 
 
 def _adapter_options(config: tf.ConfigProto) -> Any:
-    """The parameters of the config's NpuOptimizer entry, which is added if there is none."""
+    """Returns the parameters of the config's NpuOptimizer entry, which it adds if needed."""
     entries = config.graph_options.rewrite_options.custom_optimizers
     for entry in entries:
         if entry.name == "NpuOptimizer":

@@ -1,6 +1,6 @@
 """What the native part of npu_bridge and npu_device does to a session, as far as is documented.
 
-It all runs on the CPU. At exit it writes what it saw of each session to $STANDIN_LOG.
+It all runs on the CPU. At exit it writes what rank 0 saw of each session to $STANDIN_LOG.
 $STANDIN_FAULT can be `broken` (the library does not load), `no_card` or `card_fails`.
 """
 
@@ -65,6 +65,10 @@ def register_graph_passes():
     call = BaseSession._Callable.__call__
 
     def new_open(self, target="", graph=None, config=None):
+        if config is not None and "RANK_ID" in os.environ:
+            # Each stand-in collective holds a thread while it waits for the other ranks.
+            config = tf.ConfigProto.FromString(config.SerializeToString())
+            config.use_per_session_threads, config.inter_op_parallelism_threads = True, 64
         open_session(self, target, graph, config)
         self.seen = {
             "on_npu": asks_for_npu(self._config),
@@ -96,7 +100,8 @@ def register_graph_passes():
 
     BaseSession.__init__, BaseSession.run, BaseSession.close = new_open, new_run, new_close
     BaseSession._Callable.__call__ = new_call
-    atexit.register(lambda: Path(os.environ["STANDIN_LOG"]).write_text(json.dumps(sessions)))
+    if os.environ.get("RANK_ID", "0") == "0":
+        atexit.register(lambda: Path(os.environ["STANDIN_LOG"]).write_text(json.dumps(sessions)))
 
 
 def asks_for_npu(config):

@@ -2,9 +2,9 @@
 
 import os
 
+import adapter_hccl as hccl_ops
 import tensorflow.compat.v1 as tf
 from adapter import npu_config_proto as npu_config_proto
-from tensorflow.python.framework import function
 
 
 def set_keras_session_npu_config(config=None):
@@ -14,19 +14,15 @@ def set_keras_session_npu_config(config=None):
 
 
 def npu_distributed_optimizer_wrapper(optimizer):
-    """A function gives the op its real type, and one card's sum is the gradient itself."""
     compute_gradients = optimizer.compute_gradients
-
-    @function.Defun(
-        tf.float32, func_name="HcomAllReduce", shape_func=lambda op: [op.inputs[0].shape]
-    )
-    def all_reduce(gradient):
-        return tf.identity(gradient)
+    size = int(os.environ.get("RANK_SIZE", "1"))
 
     def reduced(*args, **kwargs):
-        return [(all_reduce(g), variable) for g, variable in compute_gradients(*args, **kwargs)]
+        assert os.environ.get("JOB_ID"), "'NoneType' object has no attribute '_rank_size'"
+        pairs = compute_gradients(*args, **kwargs)
+        return [(hccl_ops.allreduce(gradient, "sum") / size, weight) for gradient, weight in pairs]
 
-    if int(os.environ.get("RANK_SIZE", "1")) > 1:
+    if size > 1:
         optimizer.compute_gradients = reduced
     return optimizer
 

@@ -31,10 +31,12 @@ class Card:
         self.opp = folder / "opp"
         self.log = folder / "sessions.json"
         write_op_list(self.opp)
+        (folder / "temporary").mkdir()
         self.env = {
             "PYTHONPATH": f"{STANDINS}:{STANDINS / ('bridge' if IS_TF1 else 'device')}",
             "STANDIN_LOG": self.log,
             "ASCEND_OPP_PATH": self.opp,
+            "TMPDIR": folder / "temporary",  # where the launcher keeps the ranks' logs
         }
 
     def sessions(self):

@@ -10,7 +10,6 @@ from google.protobuf import text_format
 from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1
 from ascend_mnist.npu.device import CPU, Device
 from ascend_mnist.npu.proof import offload_problem
-from models import BUILDERS
 from tests.graphs import load, ops
 from tests.helpers import FROZEN, assert_whole, call, cli, digests, manifest
 from tests.standins.card import HAS_ADAPTER, Card
@@ -55,7 +54,7 @@ def assert_vendor_config(session, run_mode, extra=""):
 
 
 @needs_adapter
-@pytest.mark.parametrize("model", BUILDERS)
+@pytest.mark.parametrize("model", ["raw", "keras", "keras_seq"])
 def test_trains_on_the_npu_and_exports_on_the_cpu(train, card, tmp_path, model):
     assert "Trained on: npu," in train("--model", model, "--dropout", "0.1").stdout
     (session,) = card.sessions()
@@ -98,6 +97,7 @@ def test_infer_proves_the_npu_too(card, small_model, tmp_path):
 def test_a_failure_on_the_card_is_printed_whole(train):
     message = train(status=1, STANDIN_FAULT="card_fails").stderr
     assert "GeOp1_0 failed\nError Message is : \nEL0004: Failed to allocate memory." in message
+    assert "Cause:" in message
     assert "no usable card" not in message
 
 
@@ -105,13 +105,6 @@ def test_a_failure_on_the_card_is_printed_whole(train):
 def test_an_abort_for_want_of_a_card_ends_in_a_hint(train):
     message = train(status=-signal.SIGABRT, STANDIN_FAULT="no_card").stderr
     assert message.endswith("pass --device cpu.\n")
-
-
-def test_our_own_training_refuses_several_cards(short_run, tmp_path, monkeypatch):
-    monkeypatch.setenv("RANK_SIZE", "8")
-    message = call("train", *short_run, "--output_dir", tmp_path, status=1).stderr
-    assert "RANK_SIZE is 8, but the training step has no collective op" in message
-    assert digests(tmp_path) == {}
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from tests.small_scripts import (
     plain_results,
     write_script,
 )
+from tests.standins.card import IS_TF1
 from tests.training_styles import STEPS
 
 
@@ -34,10 +35,10 @@ def test_a_script_cannot_tell_run_from_python(tmp_path, ending):
     plain = start(sys.executable, *words, cwd=tmp_path)
     ours = start(sys.executable, ROOT / "cli.py", "run", *words, cwd=tmp_path)
     (plain_output, plain_errors), (output, errors) = plain.communicate(), ours.communicate()
-    assert (output, ours.returncode) == (plain_output, plain.returncode)
+    assert (output, ours.returncode) == (plain_output, plain.returncode or 1)  # it has no step
     assert errors.startswith("ascend-mnist: This is a rehearsal on the CPU")
     assert re.sub("ascend-mnist: .*\n", "", errors) == plain_errors
-    assert ("the script failed" in errors) == ("Error" in plain_errors)
+    assert ("the script failed" in errors) == bool(plain.returncode)
 
 
 def test_a_missing_script_and_a_missing_adapter_are_named(tmp_path):
@@ -71,7 +72,7 @@ def test_the_one_line_waits_for_the_scripts_own_import_of_tensorflow(tmp_path):
     first = "import sys\nassert 'tensorflow' not in sys.modules\nascend_mnist.session_config()"
     path = write_script(tmp_path, ONE_LINE, first, MODEL, "step()")
     report = run(sys.executable, path, env={"PYTHONPATH": ROOT}).stderr
-    assert re.search(r"Sessions left open:\n  \S*script.py:15: ", report)
+    assert "script.py:15: this session was never closed" in report
 
 
 @pytest.mark.slow
@@ -93,3 +94,56 @@ def test_a_script_that_trains_eagerly_is_told_so(tmp_path):
     )
     assert carried_on.stderr.count("trains eagerly") == 1
     assert carried_on.stdout == "done\n"
+
+
+@pytest.mark.slow
+def test_a_rehearsal_that_finds_an_error_exits_1_and_loses_no_output(tmp_path):
+    double = """
+        x = tf.placeholder(tf.float64, [2, 2])
+        session.run(tf.matmul(x, x), {x: [[1, 2], [3, 4]]})
+        step()
+        never_closed = open("log.txt", "w")
+        never_closed.write("kept")
+    """
+    report = cli("run", write_script(tmp_path, MODEL, double), cwd=tmp_path, status=1).stderr
+    assert "It would fail on a card.\n\nerror: An NPU has no float64" in report
+    assert (tmp_path / "log.txt").read_text() == "kept"
+    cli("run", write_script(tmp_path, MODEL, double, "raise SystemExit(7)"), cwd=tmp_path, status=7)
+
+
+@pytest.mark.slow
+@pytest.mark.every_tensorflow
+@pytest.mark.skipif(IS_TF1, reason="this is TensorFlow 1")
+def test_a_script_for_tensorflow_1_is_told_which_version_it_needs(tmp_path):
+    script = "import sys; sys.tracebacklimit = 0\nimport tensorflow as tf\ntf.placeholder('float')"
+    assert "TensorFlow 1.15" in cli("run", write_script(tmp_path, script), status=1).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.every_tensorflow
+@pytest.mark.skipif(IS_TF1, reason="only npu_device has this mode")
+def test_a_script_that_opens_the_device_is_rehearsed_through_its_functions(tmp_path):
+    script = """
+        import npu_device
+        import tensorflow as tf
+        npu_device.open().as_default()
+        weight, optimizer = tf.Variable([[1.0]]), tf.keras.optimizers.SGD(0.1)
+
+        def step(x):
+            with tf.GradientTape() as tape:
+                loss = tf.matmul(tf.cast(x * x, tf.float32), weight)
+            optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+        compiled = tf.function(step)
+        for _ in range(3):
+            compiled(tf.ones([1, 1], tf.float64))
+        step(tf.ones([1, 1]))
+    """
+    report = cli("run", write_script(tmp_path, script), status=1).stderr
+    assert "Rehearsed 4 training steps" in report
+    assert ": float64\n" in report
+
+
+def test_a_name_that_the_toolkit_refuses_is_placed_in_the_script(tmp_path):
+    path = write_script(tmp_path, "import ascend_mnist\nascend_mnist.use_npu(steps=0)")
+    assert "script.py:2: steps is 0" in cli("run", path, status=2).stderr

@@ -17,7 +17,7 @@ from tests.small_scripts import (
     plain_results,
     write_script,
 )
-from tests.standins.card import HAS_ADAPTER, Card, write_op_list
+from tests.standins.card import HAS_ADAPTER, IS_TF1, Card, write_op_list
 from tests.training_styles import STEPS
 
 pytestmark = [
@@ -112,16 +112,16 @@ def test_a_script_that_imports_the_adapter_rehearses_when_the_cpu_is_asked_for(c
     assert '"on_npu": true' not in card.log.read_text()
 
 
-def test_several_cards_need_a_collective_op(card, tmp_path):
-    env = {**card.env, "RANK_SIZE": 8}
-    alone = cli("run", write_script(tmp_path, MODEL, "step()"), env=env, status=1)
-    assert "RANK_SIZE is 8, but the training step has no collective op" in alone.stderr
-    assert not alone.stdout
-    shared = "train = npu_distributed_optimizer_wrapper(optimizer).minimize(loss)\nstep()"
-    assert (
-        cli("run", write_script(tmp_path, card.import_lines, MODEL, shared), env=env).stdout
-        == "step\n"
-    )
+def test_a_failure_on_the_card_is_explained(card, tmp_path):
+    path = write_script(tmp_path, "import sys; sys.tracebacklimit = 0", MODEL)
+    result = cli("run", path, env={**card.env, "STANDIN_FAULT": "card_fails"}, status=1)
+    assert re.search("ascend-mnist: Cause:.*EL0004", result.stderr, re.S)
+
+
+@pytest.mark.skipif(IS_TF1, reason="only npu_device has this mode")
+def test_a_script_that_opens_the_device_itself_is_sent_to_plain_python(card, tmp_path):
+    path = write_script(tmp_path, "import npu_device\nnpu_device.open().as_default()")
+    assert "with plain python" in cli("run", path, env=card.env, status=2).stderr
 
 
 def test_a_gradient_tape_is_eager_training_only_with_no_session(card, tmp_path):

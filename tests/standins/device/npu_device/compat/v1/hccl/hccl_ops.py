@@ -1,0 +1,1 @@
+from adapter_hccl import allgather, allreduce, broadcast  # noqa: F401
