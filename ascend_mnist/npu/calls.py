@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-from ascend_mnist.graph.ops import CALLS, FUNCTIONAL_CONTROL_FLOW, PLACEHOLDERS
+from ascend_mnist.graph.ops import CALLS, FUNCTIONAL_CONTROL_FLOW, PLACEHOLDERS, VARIABLES
 
 if TYPE_CHECKING:
     import tensorflow.compat.v1 as tf
@@ -101,6 +101,11 @@ def computed_from(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
     return ops_behind((tensor.op for tensor in tensors), lambda op: (t.op for t in op.inputs))
 
 
+def written_from(write: tf.Operation) -> set[tf.Operation]:
+    """Returns the ops behind the value that an op writes to a variable."""
+    return computed_from(list(write.inputs)[1:])
+
+
 def written_variable(write: tf.Operation) -> tf.Operation:
     while write.inputs:  # through the Switch or Enter of a branch or a loop
         write = write.inputs[0].op
@@ -160,15 +165,20 @@ def _trains_inside(op: tf.Operation) -> bool:
 
 
 def _is_handwritten_update(write: tf.Operation) -> bool:
-    """The new value comes from the variable itself, through a gradient or a formula on data."""
+    """Whether a write computes a variable from its own value and a gradient or the data."""
     variable = written_variable(write)
-    behind = computed_from(list(write.inputs)[1:])
-    if variable not in behind:
-        return False
-    if _has_gradient(behind):
+    behind = written_from(write)
+    if variable in behind and _has_gradient(behind):
         return True
-    is_weight = variable.name in variables_in(write.graph, "trainable_variables")
-    return is_weight and any(map(_reads_data, behind))
+    read = [op for op in behind if op.type in VARIABLES]
+    weights = variables_in(write.graph, "trainable_variables") if read else {}
+    if variable.name not in weights:
+        return False
+    if variable in behind and any(map(_reads_data, behind)):
+        return True
+    # A sparse Adam's gradient reaches the weight only through its moment variables.
+    users = (user for op in read if op.name not in weights for user in op.outputs[0].consumers())
+    return any(WRITE_OP.match(user.type) and _has_gradient(written_from(user)) for user in users)
 
 
 def _has_gradient(nodes: Iterable[tf.Operation | tf.NodeDef]) -> bool:

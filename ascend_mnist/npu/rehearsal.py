@@ -85,9 +85,7 @@ class _Feed:
 class Rehearsal(Watcher):
     def __init__(self, device: Device, step_limit: int | None, owns_process: bool) -> None:
         super().__init__(device, step_limit, owns_process)
-        self._is_supported, op_list = _supported_ops()
-        advice = f"{restrictions.HOST_OP.advice} The supported ops come from {op_list}."
-        self._host_op = replace(restrictions.HOST_OP, advice=advice)
+        self._is_supported, self._op_list = _supported_ops()
         self._has_trained_eagerly = False
         # Nothing here may keep a graph or a session alive: a script can make thousands.
         self._findings: dict[Finding, None] = {}  # a set, in the order seen
@@ -187,7 +185,10 @@ class Rehearsal(Watcher):
                     or _NEEDS_NO_LISTING.search(op_type)
                     or is_function(op.graph, op_type)
                 ):
-                    yield _at(op, self._host_op, op_type)
+                    is_heavy = HEAVY_OP.search(op_type)
+                    restriction = restrictions.HEAVY_HOST_OP if is_heavy else restrictions.HOST_OP
+                    advice = f"{restriction.advice} The supported ops come from {self._op_list}."
+                    yield _at(op, replace(restriction, advice=advice), op_type)
 
     def _add(self, findings: Iterable[Finding]) -> None:
         self._findings.update(dict.fromkeys(findings))

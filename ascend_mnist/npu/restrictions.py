@@ -214,6 +214,11 @@ HOST_OP = Restriction(
     "The adapter does not support these ops, so data crosses to the host and back in every step.",
     "Use other ops, or move this work into the input pipeline.",
 )
+HEAVY_HOST_OP = Restriction(
+    "error",
+    "The adapter does not support these layers or optimiser ops, so the proof would stop the run.",
+    "Use another layer or optimiser. For a sparse update, make the gradient dense.",
+)
 TABLE_IN_DATASET = Restriction(
     "error",
     "tf.data runs on the host, where it cannot read a table that was initialised on the card.",

@@ -21,6 +21,7 @@ from ascend_mnist.npu.calls import (
     nodes_inside,
     ops_behind,
     variables_in,
+    written_from,
     written_variable,
 )
 
@@ -69,7 +70,7 @@ class SharedCall:
         ops = self._call.ops
         broadcasts = {op for op in ops if self._collective(op.name, op.type) == "Broadcast"}
         for op in ops if broadcasts else ():
-            if WRITE_OP.match(op.type) and broadcasts & computed_from(list(op.inputs)[1:]):
+            if WRITE_OP.match(op.type) and broadcasts & written_from(op):
                 yield written_variable(op).name
 
     def _check_gradients(self, state: dict[str, tf.Variable]) -> None:

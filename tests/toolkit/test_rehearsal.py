@@ -93,12 +93,16 @@ def test_python_code_in_the_network(rehearse):
 
 def test_an_op_that_is_not_on_our_copy_of_the_list(rehearse):
     def script():
-        text = tf.strings.lower(tf.constant([["A"]]))
-        train(tf.cast(tf.equal(text, "a"), tf.float32))
+        train(tf.segment_mean(tf.ones([2, 3]), [0, 0]))
 
     report = rehearse(script)
-    assert at(script, "lower") + "StringLower" in report
+    assert at(script, "segment_mean") + "SegmentMean" in report
     assert "our copy of the list" in report
+
+
+def test_a_layer_that_would_stay_on_the_host_is_an_error(rehearse, tmp_path):
+    write_op_list(tmp_path, without=["MatMul"])
+    assert "the proof would stop the run" in rehearse(lambda: train(tf.ones([2, 3])), status=1)
 
 
 @pytest.mark.parametrize("folder", ["built-in/framework", "framework/built-in"])

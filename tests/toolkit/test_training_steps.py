@@ -24,9 +24,9 @@ class Model:
         with tf.control_dependencies([self.minimise()]):
             return tf.identity(self.loss)
 
-    def embedding_step(self):
+    def embedding_step(self, optimizer=tf.train.GradientDescentOptimizer):
         loss = tf.reduce_sum(tf.square(tf.gather(self.w, [0, 2])))
-        return tf.train.GradientDescentOptimizer(0.1).minimize(loss, var_list=[self.w])
+        return optimizer(0.1).minimize(loss, var_list=[self.w])
 
     def step_in_a_branch(self):
         weight = tf.Variable(1.0, use_resource=True)
@@ -47,6 +47,7 @@ STEPS = {
     "minimize": Model.minimise,
     "a tensor behind the step": Model.loss_after_step,
     "sparse": Model.embedding_step,
+    "sparse Adam": lambda m: m.embedding_step(tf.train.AdamOptimizer),
     "tf.function": Model.step_in_a_function,
     "by name": lambda m: m.minimise().name,
     "tf.gradients and assign": lambda m: m.w.assign(m.w - 0.1 * m.gradient),
