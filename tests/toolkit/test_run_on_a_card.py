@@ -109,7 +109,7 @@ def test_session_config_loads_the_adapter(card, tmp_path):
 def test_a_script_that_imports_the_adapter_rehearses_when_the_cpu_is_asked_for(card, tmp_path):
     path = write_script(tmp_path, card.import_lines, MODEL, "step()")
     assert "Rehearsed 1 training step " in cli("run", "--device=cpu", path, env=card.env).stderr
-    assert '"on_npu": true' not in card.log.read_text()
+    assert not card.log.exists()  # the adapter was never loaded
 
 
 def test_a_failure_on_the_card_is_explained(card, tmp_path):
