@@ -1,18 +1,26 @@
-"""Compares two folders of outputs, and words the result."""
+"""Compares two folders of outputs by the one rule, and reports the result as text or JSON."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from ascend_mnist.board.columns import is_softmax
-from ascend_mnist.board.outputs import Output, Run, dtype_of_size, file_size, find_run, paired_files
-from ascend_mnist.board.records import Record
-from ascend_mnist.board.tolerance import Tolerance
-from ascend_mnist.board.verdict import Verdict, judge
-from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.board.folders import (
+    Record,
+    Show,
+    read_record,
+    read_record_file,
+    record_path,
+    rewrite_record,
+    show_nothing,
+)
+from ascend_mnist.board.outputs import Output, find_outputs, paired_outputs
+from ascend_mnist.board.rule import DEFAULT_TOLERANCE, Columns, Float16Error, Rule, Verdict
+from ascend_mnist.errors import InputError
+from ascend_mnist.files.records import Fields
 
 _WORST_SHOWN = 3
 
@@ -20,50 +28,83 @@ _WORST_SHOWN = 3
 @dataclass(frozen=True)
 class ComparedOutput:
     index: int
-    name: str | None  # in the graph
-    dtypes: tuple[str, str]
-    inputs: list[str]  # the input file that each row came from, without .bin
     expected: Output
-    limits: Tolerance
+    actual_dtype: str
+    columns: Columns
     verdict: Verdict
 
-    def worst_inputs(self) -> dict[str, float]:
-        """Each input that differs at all, with its largest difference. The worst come first."""
-        worst: dict[str, float] = {}
-        for row in self.verdict.worst_rows():
-            if self.verdict.rows.differences[row]:
-                worst.setdefault(self.inputs[row], self.verdict.rows.differences[row])
-        return worst
+    def worst_rows(self) -> list[int]:
+        """Lists the rows that differ, with the furthest past its limit first."""
+        rows = self.verdict.rows
+        order = np.lexsort((-rows.differences, -rows.excess))
+        return [int(row) for row in order[rows.excess[order] > 0]]
+
+    def to_json(self) -> Fields:
+        """A difference is None where there is NaN or infinity."""
+        rows = self.verdict.rows
+        worst: dict[str, float | None] = {}
+        for row in self.worst_rows():
+            worst.setdefault(self.expected.input_of(row), _finite(rows.differences[row]))
+            if len(worst) == _WORST_SHOWN:
+                break
+        return {
+            "index": self.index,
+            "name": self.expected.name,
+            "passed": self.verdict.passed,
+            "rows": len(rows.differences),
+            "top_1_agreement": float(rows.agreement.mean()),
+            "largest_difference": _finite(rows.differences.max()),
+            "share_of_limit": _finite(rows.excess.max()),
+            "mean_cosine": float(rows.cosines.mean()),
+            "lowest_cosine": float(rows.cosines.min()),
+            "worst_files": worst,
+            "failures": self.verdict.failures,
+        }
 
     def __str__(self) -> str:
-        rows = self.verdict.rows
-        name = f" ({self.name})" if self.name else ""
-        worst = list(self.worst_inputs().items())[:_WORST_SHOWN]
+        rows, name = self.verdict.rows, self.expected.name
+        dtypes = dict.fromkeys([self.expected.dtype, self.actual_dtype])
+        title = f"Output {self.index}: {len(rows.differences):,} rows, {' and '.join(dtypes)}"
+        worst = rows.excess.argmax()
         lines = [
-            f"Output {self.index}: {len(self.inputs):,} rows, {' and '.join(self.dtypes)}{name}",
+            f"{title} ({name})" if name else title,
             f"Top-1 agreement: {rows.agreement.mean():.2%}",
             f"Largest absolute difference: {rows.differences.max():.3g}",
             f"Cosine similarity: mean {rows.cosines.mean():.6f}, lowest {rows.cosines.min():.6f}",
         ]
-        if self.verdict.passed:
-            lines[2] += f" (at most {rows.excess.max():.0%} of the tolerance is used)"
-        if worst:
-            lines.append(f"Worst files: {', '.join(f'{file} ({gap:.3g})' for file, gap in worst)}")
+        files = ", ".join(self.to_json()["worst_files"])
+        if files:
+            lines.append(f"Worst files: {files}")
+        if files and rows.limits[worst]:
+            difference = rows.excess[worst] * rows.limits[worst]
+            lines[-1] += f". The first differs by {difference:.3g}, limit {rows.limits[worst]:.3g}"
         return "\n  ".join(lines + self.verdict.failures)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    expected_dir: Path
-    actual_dir: Path
     outputs: list[ComparedOutput]
+    warnings: list[str] = field(default_factory=list)
+    accuracy: tuple[float, float] | None = None  # of output 0: expected, and actual
+    float16: list[Float16Error] = field(default_factory=list)  # if the actual side is simulated
 
     @property
     def passed(self) -> bool:
         return all(output.verdict.passed for output in self.outputs)
 
+    def to_json(self) -> Fields:
+        return {
+            "passed": self.passed,
+            "outputs": [output.to_json() for output in self.outputs],
+            "accuracy": self.accuracy and dict(zip(("expected", "actual"), self.accuracy)),
+            "warnings": self.warnings,
+        }
+
     def __str__(self) -> str:
-        return "\n".join(map(str, self.outputs))
+        blocks = list(map(str, self.outputs))
+        if self.accuracy:
+            blocks[0] += "\n  Accuracy: expected {:.2%}, actual {:.2%}".format(*self.accuracy)
+        return "\n".join(blocks)
 
 
 def compare_folders(
@@ -72,95 +113,82 @@ def compare_folders(
     *,
     tolerance: float | None = None,
     dtype: str | None = None,
-    inputs: Record | None = None,
-    simulated_dir: Path | None = None,
+    labels: Path | None = None,
+    show: Show = show_nothing,
 ) -> Comparison:
-    """`dtype` and `inputs`, the record that `bins` wrote, serve where neither folder has a record.
-
-    `simulated_dir` holds the float16 simulation's outputs, whose error is then allowed for.
-    """
-    expected, actual = find_run(expected_dir), find_run(actual_dir)
-    record = expected.record or actual.record
-    simulated = paired_files(expected, find_run(simulated_dir)) if simulated_dir else None
-    compared = []
-    for index, pairs in paired_files(expected, actual).items():
-        sides = [[pair[side] for pair in pairs.values()] for side in (0, 1)]
-        sizes = [file_size(files) for files in sides]
-        if record and index < len(record.dtypes):
-            known, shape, rows = _recorded_layout(record, index, len(pairs))
-        else:
-            known, shape, rows = _unrecorded_layout(sides, sizes, dtype, inputs)
-        wanted, got = (
-            Output(files, _dtype(run, index, files[0], size, known, shape), shape, rows)
-            for run, files, size in zip((expected, actual), sides, sizes)
+    """Without a `tolerance`, the limits come from the simulation in the expected record."""
+    classes, inputs = _read_labels(labels) if labels else (None, None)
+    expected, actual = find_outputs(expected_dir), find_outputs(actual_dir)
+    simulated = expected.record.float16 if expected.record else []
+    outputs, warnings = [], []
+    if tolerance is None and not simulated:
+        warnings.append(
+            f"No float16 simulation is recorded for {expected_dir}, so the tolerance is "
+            f"{DEFAULT_TOLERANCE}. Write it again with infer on the CPU, or give --tolerance."
         )
-        half = None
-        if simulated:
-            half = Output([pair[1] for pair in simulated[index].values()], known, shape, rows)
-        limits = Tolerance(wanted, tolerance)
-        compared.append(
-            ComparedOutput(
-                index,
-                record.names[index] if record and index < len(record.names) else None,
-                (wanted.dtype, got.dtype),
-                [name for name in pairs for _ in range(shape[0])][:rows],
-                wanted,
-                limits,
-                judge(wanted, got, limits, half),
+    for index, (wanted, got) in enumerate(paired_outputs(expected, actual, dtype, inputs)):
+        show(f"Comparing output {index}")
+        columns, float16 = Columns(wanted), simulated[index] if simulated else None
+        rule = Rule.for_float16(columns, float16) if tolerance is None else Rule(columns, tolerance)
+        if tolerance is None and float16 and not Rule.for_enough(columns).allows(float16):
+            warnings.append(
+                f"In simulation, float16 is not enough for output {index}. "
+                "The precision command shows where the error enters."
             )
-        )
-    return Comparison(expected.folder, actual.folder, compared)
+        verdict = rule.verdict(list(map(rule.measure, wanted, got)))
+        outputs.append(ComparedOutput(index, wanted, got.dtype, columns, verdict))
+    accuracy = None if classes is None else _accuracy(outputs[0], classes, inputs)
+    return Comparison(outputs, warnings, accuracy)
 
 
-def _recorded_layout(record: Record, index: int, files: int) -> tuple[str, tuple[int, ...], int]:
-    """An output's type, the shape of a file with its rows first, and the number of real rows."""
-    shape, batch = record.shapes[index], record.batch_size
-    if shape[:1] != [batch]:  # it has no batch axis, so a file is one row
-        return record.dtypes[index], (1, *(shape or [1])), files
-    rows = min(record.rows or files * batch, files * batch)
-    if rows <= (files - 1) * batch:  # format 1 did not record the batch size, and this is not it
-        rows = files * batch
-    return record.dtypes[index], (batch, *(shape[1:] or [1])), rows
+def record_float16(expected_dir: Path, simulated: Comparison) -> None:
+    """Stores the simulation's error in the record of the float32 outputs."""
+    record = read_record(expected_dir)
+    if record:
+        rewrite_record(expected_dir, replace(record, float16=simulated.float16))
 
 
-def _unrecorded_layout(
-    sides: list[list[Path]], sizes: list[int], dtype: str | None, inputs: Record | None
-) -> tuple[str, tuple[int, ...], int]:
-    if dtype is None and max(sizes) != 2 * min(sizes):
+def _read_labels(path: Path) -> tuple[np.ndarray, Record | None]:
+    """Reads the record that `bins` wrote, an .npy, or numbers as text or as a JSON list."""
+    path = record_path(path) if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"--labels: {path} does not exist.")
+    try:
+        if path.suffix == ".npy":
+            classes = np.squeeze(np.load(path)).astype(float)
+        elif path.read_bytes().lstrip().startswith(b"{"):
+            record = read_record_file(path)
+            if record is None or not record.labels:
+                raise ValueError("it is JSON with no labels")
+            return np.array(record.labels), record
+        else:
+            classes = np.array(re.findall(r"[^\s,\[\]]+", path.read_text("utf-8-sig")), float)
+        if classes.ndim > 1 or not classes.size or (classes != np.abs(classes).round()).any():
+            raise ValueError("it holds something else")
+    except (ValueError, EOFError) as error:
         raise InputError(
-            f"Neither {sides[0][0].parent} nor {sides[1][0].parent} has a record beside it, so "
-            "the type of their files is unknown.\nGive it with --dtype, such as --dtype float32 "
-            "or --dtype float16, or copy the .json that infer wrote beside its folder."
-        )
-    # Of two sizes the smaller is float16. Nothing else would agree with the larger as float32.
-    dtype = dtype or "float32"
-    side = sizes.index(min(sizes) if dtype == "float16" else max(sizes))
-    values = np.frombuffer(
-        sides[side][0].read_bytes(), dtype, sizes[side] // np.dtype(dtype).itemsize
-    )
-    batch = inputs.batch_size if inputs else _softmax_rows(values)
-    if values.size % batch:
-        batch = 1
-    rows = len(sides[0]) * batch
-    if inputs and inputs.rows and rows - batch < inputs.rows < rows:
-        rows = inputs.rows
-    return dtype, (batch, max(1, values.size // batch)), rows
+            f"{path} holds no labels: {error}.\nGive the .json that bins wrote for class folders, "
+            "or a list of class numbers in UTF-8 text or an .npy."
+        ) from error
+    return classes.reshape(-1), None
 
 
-def _softmax_rows(values: np.ndarray) -> int:
-    """Probabilities add up to 1 in each row, which tells how many rows a file holds."""
-    with np.errstate(all="ignore"):
-        rows = int(np.clip(np.nan_to_num(values.sum(dtype=float)).round(), 1, max(1, values.size)))
-        return rows if values.size % rows == 0 and is_softmax(values.reshape(rows, -1)) else 1
+def _accuracy(
+    output: ComparedOutput, classes: np.ndarray, inputs: Record | None
+) -> tuple[float, float]:
+    """A record's labels are found by file name. A plain list is in the order of the files."""
+    if inputs:
+        size = inputs.batch_size
+        by_file = {inputs.stem(i): classes[i * size :][:size] for i in range(inputs.batches)}
+        if not by_file.keys() >= set(output.expected.inputs):
+            raise InputError("--labels is for other inputs than these outputs came from.")
+        classes = np.concatenate([by_file[name] for name in output.expected.inputs])
+    rows, count = output.verdict.rows, output.expected.rows
+    if len(classes) != count:
+        raise InputError(f"--labels has {len(classes):,} labels for {count:,} rows of output.")
+    expected, actual = rows.expected_classes == classes, rows.actual_classes == classes
+    return float(expected.mean()), float(actual.mean())
 
 
-def _dtype(run: Run, index: int, file: Path, size: int, known: str, shape: tuple[int, ...]) -> str:
-    """A side's own record decides its type. Without one, only the width may differ."""
-    recorded = run.record.dtypes[index] if run.record and index < len(run.record.dtypes) else None
-    dtype = dtype_of_size(size, recorded or known, shape)
-    if dtype is None:
-        raise CommandError(
-            f"{file} is {size:,} bytes, which is not the expected {known} {list(shape)} in any "
-            "type. Is it cut short, or from another model, batch size or order of outputs?"
-        )
-    return dtype
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

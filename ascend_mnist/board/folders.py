@@ -1,49 +1,263 @@
-"""Reads and writes a folder of .bin files together with its record."""
+"""Reads, writes and runs a folder of headerless .bin files. It needs only NumPy.
+
+The record that says what the files hold lies beside the folder, as msame reads every file inside.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
-import tempfile
+import time
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterable, Iterator, List, Sequence
 
 import numpy as np
 
-from ascend_mnist.board.records import Record, read_record, record_path, write_record
+from ascend_mnist.board.rule import FLOAT16_SCHEMA, Float16Error
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.writing import require_replaceable
+from ascend_mnist.files import records
+from ascend_mnist.files.records import Fields, is_count, is_inside
+from ascend_mnist.files.writing import files_under, recover_folder, replace_file, replace_folder
+from ascend_mnist.pictures.normalisation import Normalisation
+
+Step = Callable[[List[np.ndarray]], List[np.ndarray]]
+Show = Callable[[str], None]  # shows progress
+
+DTYPES = (
+    *("float32", "float16", "float64", "bool"),
+    *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+)
+_VERSION = 3
+_NORMALISATION = {"mean": [float], "std": [float], "bgr": bool, "channels_first": bool}
+_SCHEMA = {
+    "written_by": str,
+    "dtypes": [DTYPES],
+    "shapes": [[lambda size: size == 0 or is_count(size)]],
+    "batch_size": is_count,
+    "rows": is_count,
+    "names": [str],
+    "preprocessing": [(_NORMALISATION, None)],
+    "float16": [FLOAT16_SCHEMA],
+    "labels": [int],
+    "class_names": [str],
+    "sources": [str],
+    "files": [is_inside],
+    "checksums": [int],
+}
+
+
+def show_nothing(step: str) -> None:
+    pass
 
 
 @dataclass(frozen=True)
-class InputFolder:
-    """Each batch is a list of arrays, one for each input, just as the files hold them."""
+class Record:
+    """The lists from `dtypes` to `float16` have an entry for each input or output, or are empty."""
+
+    written_by: str  # the command
+    batch_size: int
+    rows: int  # without those that pad the last batch
+    dtypes: list[str]
+    shapes: list[list[int]]  # of one file
+    names: list[str] = field(default_factory=list)
+    # What was done to the pixels, or for uint8 files what AIPP must do. None for other data.
+    preprocessing: list[Normalisation | None] = field(default_factory=list)
+    float16: list[Float16Error] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)  # the picture in each row
+    files: list[str] = field(default_factory=list)  # those of the first batch, then the second...
+    checksums: list[int] = field(default_factory=list)  # the CRC-32 of each file
+
+    def __str__(self) -> str:
+        kinds = ", ".join(f"{dtype} {shape}" for dtype, shape in zip(self.dtypes, self.shapes))
+        return f"{len(self.files):,} files of {kinds}"
+
+    @property
+    def batches(self) -> int:
+        return len(self.files) // len(self.dtypes)
+
+    def files_of(self, batch: int) -> list[str]:
+        return self.files[batch * len(self.dtypes) : (batch + 1) * len(self.dtypes)]
+
+    def stem(self, batch: int) -> str:
+        """Returns the name of a batch's first file, without its folder and its suffix."""
+        return os.path.splitext(os.path.basename(self.files_of(batch)[0]))[0]
+
+    def aipp_config(self) -> str:
+        """Returns the text for atc's --insert_op_conf. It is empty unless files hold raw pixels."""
+        blocks = []
+        for index, steps in enumerate(self.preprocessing):
+            if steps and self.dtypes[index] == "uint8":
+                _, height, width, channels = self.shapes[index]
+                blocks.append(steps.aipp_config(height, width, channels, index))
+        return "".join(blocks)
+
+
+def record_path(folder: Path) -> Path:
+    """A link to a folder has that folder's record, unless only the link has one beside it."""
+    real, as_named = Path(f"{folder.resolve()}.json"), Path(f"{os.path.abspath(folder)}.json")
+    return as_named if as_named.exists() and not real.exists() else real
+
+
+def aipp_path(folder: Path) -> Path:
+    return record_path(folder).with_suffix(".aipp.cfg")
+
+
+def byte_count(dtype: str, shape: Sequence[int]) -> int:
+    return int(np.prod(shape, dtype=float)) * np.dtype(dtype).itemsize
+
+
+def read_record(folder: Path) -> Record | None:
+    return read_record_file(record_path(folder))
+
+
+def read_record_file(path: Path) -> Record | None:
+    """Returns None if the file is absent, or is another program's JSON."""
+    if not path.is_file():
+        return None
+    with contextlib.suppress(AttributeError, RecursionError, ValueError):
+        if not json.loads(path.read_bytes()).keys() & {"files", "dtypes", "shapes"}:
+            return None
+    fields = records.read_record(path, _SCHEMA, _VERSION, _upgrade)
+    fields["preprocessing"] = [
+        each and Normalisation(**{key: each[key] for key in _NORMALISATION})
+        for each in fields["preprocessing"]
+    ]
+    fields["float16"] = [
+        Float16Error(**{key: each[key] for key in FLOAT16_SCHEMA}) for each in fields["float16"]
+    ]
+    record = Record(**{key: fields[key] for key in _SCHEMA})
+    if not _is_consistent(record):
+        raise records.damaged(path, "its lists and sizes do not fit each other")
+    return record
+
+
+def _upgrade(fields: Fields) -> Fields:
+    """Format 1 had one input, which was always pixels divided by 255. 2 had no "float16"."""
+    fields = {**{key: [] for key, kind in _SCHEMA.items() if isinstance(kind, list)}, **fields}
+    if fields["format_version"] == 1:
+        is_input = not fields["files"][0].endswith("_output_0.bin")
+        fields["written_by"] = "bins" if is_input else "infer"
+        fields["batch_size"] = next((shape[0] for shape in fields["shapes"] if shape), 1)
+        zero_to_one = {"mean": [0], "std": [255], "bgr": False, "channels_first": False}
+        fields["preprocessing"] = [zero_to_one] if is_input else []
+    batches = len(fields["files"]) // max(len(fields["dtypes"]), 1)
+    size = max(fields["batch_size"], 1)
+    rows = fields.get("rows") or batches * size
+    if fields["format_version"] == 1 and -(-rows // size) != batches:  # an output with no batch
+        rows = batches * size
+    return {**fields, "rows": rows}
+
+
+def _is_consistent(record: Record) -> bool:
+    tensors, batches = len(record.dtypes), -(-record.rows // record.batch_size)
+    lists = (record.names, record.preprocessing, record.float16)
+    return (
+        0 < tensors == len(record.shapes)
+        and len(record.files) == len(set(record.files)) == tensors * batches
+        and all(len(each) in (0, tensors) for each in lists)
+        and all(0 < len(each.sizes) == len(each.errors) for each in record.float16)
+        and all(map(_can_apply, record.preprocessing, record.dtypes, record.shapes))
+        and len(record.labels) in (0, record.rows)
+    )
+
+
+def _can_apply(steps: Normalisation | None, dtype: str, shape: list[int]) -> bool:
+    if steps is None or dtype != "uint8":
+        return True
+    counts = {len(steps.mean), len(steps.std)}
+    return shape[3:] in ([1], [3]) and counts <= {1, shape[3]} and 0 not in steps.std
+
+
+def _write_record(path: Path, record: Record) -> None:
+    preprocessing = [each and asdict(each) for each in record.preprocessing]
+    nested = {"preprocessing": preprocessing, "float16": list(map(asdict, record.float16))}
+    records.write_record(path, {**vars(record), **nested}, _VERSION)
+
+
+def rewrite_record(folder: Path, record: Record) -> None:
+    """Replaces the record of a folder that this command has just written."""
+
+    def is_same_run(path: Path) -> bool:
+        earlier = read_record_file(path)
+        return earlier is not None and earlier.checksums == record.checksums
+
+    with replace_file(record_path(folder), is_same_run) as partial:
+        _write_record(partial, record)
+
+
+def write_folder(
+    folder: Path, verb: str, files: Iterable[tuple[str, np.ndarray]], describe: Callable[[], Record]
+) -> Record:
+    """Replaces an earlier folder of the same command, with its record and its AIPP config.
+
+    `describe` is called once all the files are written.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and --output_dir needs a folder.")
+    names = [f"../{folder.resolve().name}.json"]
+    with replace_folder(folder, lambda f: _own_files(f, verb), names=names, exclusive=True) as new:
+        checksums = {}
+        for name, values in files:
+            if "/" in name:
+                (new / name).parent.mkdir(exist_ok=True)
+            content = values.tobytes()
+            with open(f"{new}/{name}", "wb") as file:
+                file.write(content)
+            checksums[name] = zlib.crc32(content)
+        record = replace(describe(), files=list(checksums), checksums=list(checksums.values()))
+        _write_record(record_path(new), record)
+        if record.aipp_config():
+            aipp_path(new).write_text(record.aipp_config(), encoding="utf-8")
+    return record
+
+
+def _own_files(folder: Path, verb: str) -> Iterator[Path]:
+    """Lists the files that `verb` wrote, and that nobody has changed since."""
+    record = read_record(folder)
+    if record is None or record.written_by != verb:
+        return
+    yield record_path(folder)
+    config = aipp_path(folder)
+    if config.is_file() and config.read_bytes() == record.aipp_config().encode():
+        yield config
+    checksums = dict(zip(record.files, record.checksums))  # format 1 has none
+    for name in record.files:
+        path = folder / name
+        if path.is_file() and checksums.get(name) in (None, zlib.crc32(path.read_bytes())):
+            yield path
+
+
+@dataclass(frozen=True)
+class BinFolder:
+    """A folder of inputs."""
 
     path: Path
     record: Record
 
-    def __iter__(self) -> Iterator[list[np.ndarray]]:
-        return map(self.read, self.record.batches)
-
-    def read(self, files: Sequence[str]) -> list[np.ndarray]:
+    def read(self, batch: int) -> list[np.ndarray]:
+        """Returns an array for each input, as its file holds it."""
+        record = self.record
         return [
             np.frombuffer((self.path / file).read_bytes(), dtype).reshape(shape)
-            for file, dtype, shape in zip(files, self.record.dtypes, self.record.shapes)
+            for file, dtype, shape in zip(record.files_of(batch), record.dtypes, record.shapes)
         ]
 
 
-def open_inputs(folder: Path) -> InputFolder | None:
-    """The inputs that `bins` wrote, checked against their record. None if there is no record."""
-    path = record_path(folder)
-    record = read_record(path)
+def open_inputs(folder: Path) -> BinFolder:
+    """Opens the inputs that `bins` wrote, and checks them against their record."""
+    recover_folder(folder)
+    path, record = record_path(folder), read_record(folder)
+    advice = "Copy the folder again with its .json, or write a new one with bins."
     if record is None:
-        return None
+        raise InputError(f"{folder} has no record beside it, so its type is unknown. {advice}")
     if record.written_by != "bins":
         raise InputError(f"{folder} holds the outputs of {record.written_by}, not inputs.")
-    advice = "Copy the folder again, or write a new one with bins."
-    subfolders = {os.path.dirname(name) for name in record.batches[0]}
+    subfolders = set(map(os.path.dirname, record.files_of(0)))
     names = (name for name in files_under(folder) if os.path.dirname(name) in subfolders)
     present = {name for name in names if name.endswith(".bin")}
     missing, unlisted = set(record.files) - present, present - set(record.files)
@@ -54,95 +268,83 @@ def open_inputs(folder: Path) -> InputFolder | None:
         )
     if unlisted:
         raise InputError(f"{path} does not list {folder / min(unlisted)}. Move that file away.")
+    require_sizes(BinFolder(folder, record), lambda *_: advice)
+    return BinFolder(folder, record)
+
+
+def require_sizes(inputs: BinFolder, advice: Callable[[int, str, list[int]], str]) -> None:
+    """Refuses a file of the wrong size. `advice` gets that size, and the type and the shape."""
+    record = inputs.record
     for index, (dtype, shape) in enumerate(zip(record.dtypes, record.shapes)):
         expected = byte_count(dtype, shape)
-        for files in record.batches:
-            size = (folder / files[index]).stat().st_size
+        for name in record.files[index :: len(record.dtypes)]:
+            size = os.path.getsize(f"{inputs.path}/{name}")
             if size != expected:
                 raise InputError(
-                    f"{folder / files[index]} is {size:,} bytes, and its record says "
-                    f"{dtype} {shape}, which is {expected:,}. {advice}"
+                    f"{inputs.path / name} is {size:,} bytes, and {dtype} {shape} is "
+                    f"{expected:,}.\n{advice(size, dtype, shape)}"
                 )
-    return InputFolder(folder, record)
 
 
-def byte_count(dtype: str, shape: Sequence[int]) -> int:
-    return int(np.prod(shape, dtype=float)) * np.dtype(dtype).itemsize
+@dataclass(frozen=True)
+class Latency:
+    seconds: list[float]  # of each batch
+    warm_up: float
+    rows: int
+
+    @property
+    def median_ms(self) -> float:
+        return float(np.median(self.seconds)) * 1000
+
+    @property
+    def p99_ms(self) -> float:
+        return float(np.percentile(self.seconds, 99)) * 1000
+
+    def __str__(self) -> str:
+        return (
+            f"Latency: median {self.median_ms:.3f} ms, 99th percentile {self.p99_ms:.3f} ms "
+            f"(warm-up, left out: {self.warm_up * 1000:.0f} ms)\n"
+            f"Throughput: {self.rows / sum(self.seconds):,.0f} images/s"
+        )
 
 
-def files_under(folder: Path) -> list[str]:
-    """Relative names, without hidden files and folders, which msame skips too.
+def run_folder(
+    run: Step,
+    inputs: BinFolder,
+    output_dir: Path,
+    verb: str,
+    prepare: Step = list,
+    output_names: Sequence[str] = (),
+    show: Show = show_nothing,
+) -> Latency:
+    """Runs a model on each batch, and writes its outputs under msame's names.
 
-    A link to a folder counts as a file, so that nothing is ever written through it.
+    `run` takes an array for each input, and returns one for each output. Only it is timed.
     """
-    names = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        names += [prefix + name for name in files + links if not name.startswith(".")]
-    return sorted(names)
+    given = inputs.record
+    seconds: list[float] = []
+    outputs: list[np.ndarray] = []
 
+    def run_timed(batch: int) -> None:
+        arrays = prepare(inputs.read(batch))
+        start = time.perf_counter()
+        outputs[:] = map(np.asarray, run(arrays))
+        seconds.append(time.perf_counter() - start)
 
-class FolderWriter:
-    """Gathers files in a hidden folder. The real one is not touched until `finish`."""
+    def files() -> Iterator[tuple[str, np.ndarray]]:
+        run_timed(0)  # the warm-up
+        for index, output in enumerate(outputs):
+            if output.dtype.name not in DTYPES:
+                raise InputError(f"Output {index} has a type that no .bin file can hold.")
+        for batch in range(given.batches):
+            show(f"Running batch {batch + 1:,} of {given.batches:,}")
+            run_timed(batch)
+            for index, output in enumerate(outputs):
+                yield f"{given.stem(batch)}_output_{index}.bin", output
 
-    def __init__(self, folder: Path, scratch: Path, earlier_files: list[str]) -> None:
-        self._folder, self._scratch, self._earlier_files = folder, scratch, earlier_files
-        self._checksums: dict[str, int] = {}
+    def describe() -> Record:
+        dtypes, shapes = [str(o.dtype) for o in outputs], [list(o.shape) for o in outputs]
+        return Record(verb, given.batch_size, given.rows, dtypes, shapes, list(output_names))
 
-    def add(self, name: str, values: np.ndarray) -> None:
-        content = values.tobytes()
-        (self._scratch / str(len(self._checksums))).write_bytes(content)
-        self._checksums[name] = zlib.crc32(content)
-
-    def finish(self, record: Record) -> Record:
-        """Wherever this is interrupted, the record on disk lists every file in the folder."""
-        names = list(self._checksums)
-        record = replace(record, files=names, checksums=list(self._checksums.values()))
-        for name in self._earlier_files:
-            (self._folder / name).unlink()
-        for subfolder in {os.path.dirname(name) for name in self._earlier_files} - {""}:
-            with contextlib.suppress(OSError):  # it still holds someone's hidden file
-                (self._folder / subfolder).rmdir()
-        for subfolder in {os.path.dirname(name) for name in names}:
-            (self._folder / subfolder).mkdir(parents=True, exist_ok=True)
-        write_record(record_path(self._folder), record)
-        for index, name in enumerate(names):
-            os.replace(f"{self._scratch}/{index}", f"{self._folder}/{name}")
-        return record
-
-
-@contextlib.contextmanager
-def writing_folder(folder: Path, verb: str) -> Iterator[FolderWriter]:
-    """Refuses a folder that holds anything but `verb`'s own files, so that runs never mix."""
-    earlier_files = replaceable_files(folder, verb)
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=nearest) as scratch:
-        yield FolderWriter(folder, Path(scratch), earlier_files)
-
-
-def replaceable_files(folder: Path, verb: str) -> list[str]:
-    """All the files in the folder, if `verb` wrote every one and none has changed since."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, and --output_dir needs a folder.")
-    path = record_path(folder)
-    earlier = read_record(path)
-    if earlier is None or earlier.written_by != verb:
-        present = [folder / name for name in files_under(folder)[:1]]
-        for each in [*present, path]:
-            require_replaceable(each, lambda _: False)
-        return []
-
-    listed, checksums = set(earlier.files), dict(zip(earlier.files, earlier.checksums))
-
-    def is_ours(name: str) -> bool:
-        if name not in checksums:  # format 1 has none
-            return name in listed
-        return checksums[name] == zlib.crc32((folder / name).read_bytes())
-
-    names = files_under(folder)
-    foreign = [folder / name for name in names if not is_ours(name)]
-    for each in foreign:
-        require_replaceable(each, lambda _: False)
-    return names
+    write_folder(output_dir, verb, files(), describe)
+    return Latency(seconds[1:], seconds[0], given.rows)

@@ -1,34 +1,28 @@
-"""Opens a user's frozen graph to run it, once it is known to be safe and within the limits."""
+"""Opens a frozen graph whose inputs and outputs fit .bin files, and runs it on a folder."""
 
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Collection, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
-import tensorflow.compat.v1 as tf
+import numpy as np
 
-from ascend_mnist.board.feeding import Feeding
-from ascend_mnist.board.graph_input import GraphInput
-from ascend_mnist.board.records import DTYPES
-from ascend_mnist.board.running import Latency, run_folder
-from ascend_mnist.errors import COMMAND, InputError, first_line
-from ascend_mnist.float16.simulation import rounded_to_float16
-from ascend_mnist.graph import limits
-from ascend_mnist.graph.for_cpu import for_cpu
-from ascend_mnist.graph.graph import Graph, function_calls
-from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.inputs import input_shapes, parse_input_shape, with_input_shapes
-from ascend_mnist.graph.nodes import dtype_of, new_placeholder
+from ascend_mnist.board.bins import Feeding
+from ascend_mnist.board.folders import DTYPES, Latency, Show, run_folder, show_nothing
+from ascend_mnist.errors import COMMAND, InputError
+from ascend_mnist.graph.data_dependent import outputs_before_nms
+from ascend_mnist.graph.graph import Graph
+from ascend_mnist.graph.inputs import graph_inputs, parse_input_shape, with_input_shapes
+from ascend_mnist.graph.limits import require_small_constants
+from ascend_mnist.graph.nodes import new_placeholder
 from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.outputs import choose_outputs
-from ascend_mnist.graph.runner import FrozenGraph
+from ascend_mnist.graph.runner import Runner
 from ascend_mnist.graph.safety import require_safe
 from ascend_mnist.loaders.reading import read_graph_def
-from ascend_mnist.npu.device import CPU, Device
-from ascend_mnist.rewrites.portability import normalise_attributes
-from ascend_mnist.tensors import Shape
+from ascend_mnist.tensors import Shape, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -37,93 +31,71 @@ class Model:
 
     path: Path
     graph: Graph
-    inputs: list[GraphInput]
+    inputs: list[TensorSpec]
+
+    def feed(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        return {spec.name: values for spec, values in zip(self.inputs, arrays)}
+
+    def with_shapes(self, shapes: Sequence[Shape]) -> Model:
+        """Fixes the shape of each input, so that every tensor's size is known."""
+        pairs = zip(self.inputs, shapes)
+        graph = self.graph.edited(new_placeholder(s.name, s.dtype, shape) for s, shape in pairs)
+        return replace(self, graph=graph)
+
+    def before_nms(self) -> Model:
+        """Cuts a detector in front of its NMS, where the order of boxes has no meaning yet."""
+        outputs = outputs_before_nms(self.graph)
+        return replace(self, graph=self.graph.pruned_to(outputs)) if outputs else self
 
     @contextlib.contextmanager
-    def opened(
-        self, variant: Graph | None = None, more_inputs: Sequence[str] = (), device: Device = CPU
-    ) -> Iterator[FrozenGraph]:
-        """`variant` is run in the graph's place, such as the graph with float16's rounding."""
-        graph = variant or self.graph
-        graph = for_cpu(graph) if device.adapter is None else graph
-        names = [*(each.name for each in self.inputs), *more_inputs]
-        seconds = limits.MOST_SECONDS_WITH_A_LOOP
-        deadline = seconds if limits.has_loop(graph, graph.header.library) else None
-        try:
-            run = FrozenGraph(graph.to_graph_def(), names, graph.outputs, device, deadline)
-        except (ValueError, tf.errors.OpError) as error:
-            raise _unusable(f"TensorFlow cannot load {self.path}: {first_line(error)}") from error
-        with run:
-            try:
-                yield run
-            except tf.errors.DeadlineExceededError:
-                raise limits.LimitError(
-                    f"One run of {self.path} passed the limit of {seconds} seconds. "
-                    "It may hold a loop that never ends."
-                ) from None
-
-    def in_float16(self, keep: Collection[str] = ()) -> Graph:
-        calls = function_calls(self.graph)
-        if calls:
-            raise InputError(
-                f"The simulation cannot see into the function that {calls[0].name} calls. "
-                f"Run {COMMAND} fix first, which replaces functions and loops of fixed length."
-            )
-        return rounded_to_float16(self.graph, keep)
-
-    def with_shapes(self, shapes: Sequence[Shape]) -> Graph:
-        """With a shape for each input, so that every tensor's size is known."""
-        pairs = zip(self.inputs, shapes)
-        return self.graph.edited(
-            new_placeholder(one.name, one.dtype, shape) for one, shape in pairs
-        )
-
-    def require_runnable(self, feeding: Feeding) -> None:
-        imported = Imported(self.with_shapes([feed.shape for feed in feeding.feeds]))
-        tensors = [imported.tensor(name) for name in self.graph.outputs]
-        for name, tensor in zip(self.graph.outputs, tensors):
-            if tensor is not None and tensor.dtype.name not in DTYPES:
-                raise _unusable(f"The output {name} is {tensor.dtype.name}, which no .bin holds.")
-        limits.require_small_tensors([tensor for tensor in tensors if tensor is not None])
+    def opened(self) -> Iterator[Any]:
+        with Runner(self.graph, repeated=True) as run:
+            yield lambda *arrays: run(self.feed(arrays))
 
 
 def load_model(path: Path, input_shape: str | None = None) -> Model:
-    """`input_shape`, in atc's syntax, fills in the sizes that the graph leaves open."""
+    """`input_shape`, in atc's syntax, gives the sizes of dynamic dimensions."""
     graph = Graph.from_graph_def(read_graph_def(path)[0])
-    graph = normalise_attributes(graph.pruned_to(choose_outputs(graph, ())))
+    graph = graph.pruned_to(choose_outputs(graph, ()))
     if graph.of_type(*VARIABLES):
         raise _unusable(f"{path} is unfrozen: it holds no weights.")
     require_safe(graph, graph.header.library)
-    limits.require_small_constants(graph, graph.header.library)
+    require_small_constants(graph, graph.header.library)
 
-    declared, given = input_shapes(graph), parse_input_shape(input_shape or "")
-    if not declared:
+    names, given = [spec.name for spec in graph_inputs(graph)], parse_input_shape(input_shape or "")
+    if not names:
         raise _unusable(f"{path} has no input.")
-    if not given.keys() <= declared.keys():
-        raise InputError(f"--input_shape may name only the inputs: {', '.join(declared)}")
+    if not given.keys() <= set(names):
+        raise InputError(f"--input_shape may name only the inputs: {', '.join(names)}")
     graph = with_input_shapes(graph, given)
-    shapes = {**declared, **given}
-    inputs = [GraphInput(name, dtype_of(graph[name]).name, shape) for name, shape in shapes.items()]
-    for each in inputs:
-        if each.dtype not in DTYPES:
-            raise _unusable(f"No .bin file can hold the input {each}.")
-    return Model(path, graph, sorted(inputs, key=lambda each: each.shape == ()))  # scalars last
+    inputs = list(map(_as_picture, graph_inputs(graph)))
+    for spec in inputs:
+        if spec.dtype not in DTYPES:
+            raise _unusable(f"No .bin file can hold the input {spec}.")
+    return Model(path, graph, inputs)
 
 
 def infer_folder(
     model: Model,
+    runner: Runner,
     feeding: Feeding,
-    output_dir: Path,
-    variant: Graph | None = None,
-    device: Device = CPU,
-    verb: str = "infer",
-) -> tuple[Latency, str | None]:
-    """Writes the outputs for every file. Also returns the device that really ran them."""
-    model.require_runnable(feeding)
-    with model.opened(variant, device=device) as run:
-        names = model.graph.outputs
-        latency = run_folder(lambda b: run(*b), feeding.folder, output_dir, verb, feeding, names)
-        return latency, run.device_used
+    folder: Path,
+    verb: str,
+    show: Show = show_nothing,
+) -> Latency:
+    """Writes the runner's outputs for every batch."""
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return runner(model.feed(arrays))
+
+    names = model.graph.outputs
+    return run_folder(run, feeding.folder, folder, verb, feeding.convert, names, show)
+
+
+def _as_picture(spec: TensorSpec) -> TensorSpec:
+    """A shape such as [1, 3, 224, 224] holds pictures only if its channels come first."""
+    transposed = replace(spec, channels_first=True)
+    return transposed if transposed.picture_shape and not spec.picture_shape else spec
 
 
 def _unusable(reason: str) -> InputError:

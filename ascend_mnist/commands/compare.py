@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+import argparse
+import json
 from pathlib import Path
 
-from ascend_mnist.commands.command import new_parser, number
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, number, progress, report
 
 
 def main(argv: list[str]) -> int:
     from ascend_mnist.board.comparison import compare_folders
-    from ascend_mnist.board.labels import accuracies, read_labels
-    from ascend_mnist.board.records import DTYPES
+
+    flags = _parser().parse_args(argv)
+    with progress() as show:
+        comparison = compare_folders(
+            flags.expected_dir,
+            flags.actual_dir,
+            tolerance=flags.tolerance,
+            dtype=flags.dtype,
+            labels=flags.labels,
+            show=show,
+        )
+    is_ok = comparison.passed and not (flags.strict and comparison.warnings)
+    if flags.json:
+        print(json.dumps({"ok": is_ok, **comparison.to_json()}, indent=2))
+    else:
+        for warning in comparison.warnings:
+            report(f"Warning: {warning}")
+        print(f"{comparison}\n{'PASS' if is_ok else 'FAIL'}")
+    return 0 if is_ok else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    from ascend_mnist.board.folders import DTYPES
 
     parser = new_parser("compare", __doc__)
     parser.add_argument("expected_dir", type=Path, help="the outputs that you trust")
@@ -23,26 +46,10 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--tolerance",
         type=number(float, "a number of 0 or more", lambda value: 0 <= value < float("inf")),
-        help="as a share of the largest expected value (default: what float16 needs)",
+        help="as a share of the largest expected value (default: from infer's float16 simulation)",
     )
     parser.add_argument(
         "--dtype", choices=DTYPES, metavar="TYPE", help="of the files, if no folder has a record"
     )
-    flags = parser.parse_args(argv)
-
-    labels = read_labels(flags.labels) if flags.labels else None
-    comparison = compare_folders(
-        flags.expected_dir,
-        flags.actual_dir,
-        tolerance=flags.tolerance,
-        dtype=flags.dtype,
-        inputs=labels.record if labels else None,
-    )
-    lines = [f"Expected: {comparison.expected_dir}", f"Actual:   {comparison.actual_dir}"]
-    lines += map(str, comparison.outputs)
-    if labels:
-        expected, actual = accuracies(comparison.outputs[0], labels)
-        lines[2] += f"\n  Accuracy: expected {expected:.2%}, actual {actual:.2%}"
-    print("\n".join(lines))
-    print("PASS" if comparison.passed else "FAIL")
-    return 0 if comparison.passed else 1
+    add_verdict_flags(parser)
+    return parser

@@ -6,36 +6,52 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascend_mnist.commands.command import new_parser
+from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import add_device_flags, local_path
 from ascend_mnist.commands.frozen_input import add_graph_flag, require_graph
-from ascend_mnist.commands.input_flags import add_file_flags, encoding_from
-from ascend_mnist.errors import InputError
-from ascend_mnist.files.manifest import model_of
+from ascend_mnist.commands.input_flags import (
+    add_file_flags,
+    feeding_from,
+    first_input_file,
+    print_preprocessing,
+)
+from ascend_mnist.errors import COMMAND, CommandError, InputError
 from ascend_mnist.npu.device import choose_device
 from ascend_mnist.runtime.startup import expect_inputs_of
 
 if TYPE_CHECKING:
-    from ascend_mnist.board.feeding import Feeding
-    from ascend_mnist.pictures.normalisation import Normalisation
+    from ascend_mnist.board.bins import Feeding
+    from ascend_mnist.board.model import Model
+
+_MOST_SIMULATED_BATCHES = 1000  # more would hardly change the largest error
 
 
-def infer_parser() -> argparse.ArgumentParser:
+def main(argv: list[str]) -> int:
+    flags = _parser().parse_args(argv)
+    from ascend_mnist.board.om import is_om
+
+    if is_om(flags.graph):
+        _infer_on_board(flags)
+    else:
+        _infer_with_tensorflow(flags)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = new_parser("infer", __doc__)
+    add_graph_flag(parser)
     parser.add_argument("--input_dir", type=local_path, required=True, help="the .bin inputs")
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
     parser.add_argument(
-        "--float16", action="store_true", help="simulate the chip's rounding, on the CPU"
+        "--float16", action="store_true", help="write the outputs of the float16 simulation"
     )
     add_file_flags(parser)
     add_device_flags(parser)
     return parser
 
 
-def infer(flags: argparse.Namespace, graph: Path, default: Normalisation | None) -> int:
-    """`default` is the graph's own preprocessing, where that is known."""
-    from ascend_mnist.board.feeding import open_feeding
-
+def _infer_with_tensorflow(flags: argparse.Namespace) -> None:
+    require_graph(flags.graph)
     if flags.float16 and flags.device == "npu":
         raise InputError("--float16 is a simulation on the CPU. Leave out --device npu.")
     wanted = "cpu" if flags.float16 else flags.device
@@ -45,23 +61,50 @@ def infer(flags: argparse.Namespace, graph: Path, default: Normalisation | None)
     expect_inputs_of(first_input_file(flags.input_dir).stat().st_size)
     device.load()
     from ascend_mnist.board.model import infer_folder, load_model
+    from ascend_mnist.float16.simulation import rounded_to_float16
+    from ascend_mnist.graph.data_dependent import nms_nodes
+    from ascend_mnist.graph.runner import Runner
 
-    model = load_model(graph)
-    encoding = encoding_from(flags, default)
-    feeding = open_feeding(flags.input_dir, model.inputs, encoding, flags.batch_size)
-    variant = model.in_float16() if flags.float16 else None
-    latency, device_used = infer_folder(model, feeding, flags.output_dir, variant, device)
+    model = load_model(flags.graph)
+    feeding = feeding_from(flags, model)
+    graph = model.with_shapes(feeding.shapes).graph
+    graph = rounded_to_float16(graph) if flags.float16 else graph
+    with Runner(graph, repeated=True, device=device) as runner, progress() as show:
+        latency = infer_folder(model, runner, feeding, flags.output_dir, "infer", show)
     simulated = ", with float16 simulated" if flags.float16 else ""
-    print(f"Ran {feeding.folder.record} on: {device_used}{simulated}")
+    print(f"Ran {feeding.folder.record} on: {runner.device_used}{simulated}")
+    del runner  # it holds a copy of the weights
     print_preprocessing(feeding)
     print(f"{latency}\nOutputs: {flags.output_dir}")
     if len(model.graph.outputs) > 1:
         print("\n".join(f"  {index}: {name}" for index, name in enumerate(model.graph.outputs)))
-    return 0
+    if nms_nodes(model.graph):
+        report(
+            "Note: after NMS, a tiny error can reorder the boxes, and then compare fails. "
+            f"{COMMAND} check prints the command that cuts the graph in front of NMS."
+        )
+    elif device.adapter is None and not flags.float16:
+        _record_simulation(model, feeding, flags.output_dir)
 
 
-def infer_on_board(flags: argparse.Namespace, om: Path) -> int:
-    """With pyACL, and no TensorFlow."""
+def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
+    """Records float16's error, from which `compare` takes its limits."""
+    from ascend_mnist.board.comparison import record_float16
+    from ascend_mnist.board.outputs import read_outputs
+    from ascend_mnist.float16.study import simulate
+
+    try:
+        with progress() as show:
+            expected = read_outputs(folder)
+            simulated = simulate(model, feeding, expected, (), _MOST_SIMULATED_BATCHES, show)
+    except CommandError as error:
+        report(f"Note: no float16 simulation is recorded for compare. {error}")
+    else:
+        record_float16(folder, simulated)
+
+
+def _infer_on_board(flags: argparse.Namespace) -> None:
+    """Uses pyACL, and no TensorFlow."""
     from ascend_mnist.board.om import run_om
 
     for name in ("float16", "dtype", "batch_size", "mean", "std", "bgr", "precision_mode"):
@@ -69,34 +112,5 @@ def infer_on_board(flags: argparse.Namespace, om: Path) -> int:
             raise InputError(f"An .om takes the files as bins wrote them. Leave out --{name}.")
     if flags.device == "cpu":
         raise InputError("An .om runs only on an Ascend chip. For the CPU, give the .pb.")
-    latency, chip = run_om(om, flags.input_dir, flags.output_dir, "infer")
+    latency, chip = run_om(flags.graph, flags.input_dir, flags.output_dir, "infer")
     print(f"Ran {len(latency.seconds):,} files on: {chip}\n{latency}\nOutputs: {flags.output_dir}")
-    return 0
-
-
-def first_input_file(folder: Path) -> Path:
-    """Refuses a folder that has none, without the wait for TensorFlow."""
-    first = next(folder.rglob("[!.]*.bin"), None)
-    if first is None:
-        raise InputError(f"{folder} is not a folder with .bin files.")
-    return first
-
-
-def print_preprocessing(feeding: Feeding) -> None:
-    for feed in feeding.feeds:
-        if feed.preprocessing:
-            print(f"{feed.graph_input.name} was fed {feed.preprocessing}, as AIPP would feed it")
-
-
-def main(argv: list[str]) -> int:
-    parser = infer_parser()
-    add_graph_flag(parser)
-    flags = parser.parse_args(argv)
-
-    from ascend_mnist.board.om import is_om
-    from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
-
-    if is_om(flags.graph):
-        return infer_on_board(flags, flags.graph)
-    require_graph(flags.graph)
-    return infer(flags, flags.graph, ZERO_TO_ONE if model_of(flags.graph) else None)

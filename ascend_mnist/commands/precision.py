@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ascend_mnist.chips import find_chip, has_float32_kernel
-from ascend_mnist.chips.names import FAMILIES, Chip
-from ascend_mnist.commands.command import new_parser
+from ascend_mnist.chips import FAMILIES, Chip, find_chip, has_float32_kernel
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.flags import local_path
-from ascend_mnist.commands.infer import first_input_file, print_preprocessing
-from ascend_mnist.commands.input_flags import add_file_flags, encoding_from
+from ascend_mnist.commands.frozen_input import require_graph
+from ascend_mnist.commands.input_flags import (
+    add_file_flags,
+    feeding_from,
+    first_input_file,
+    print_preprocessing,
+)
 from ascend_mnist.float16.keep_file import require_keep_file_replaceable, write_keep_file
-from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
@@ -24,39 +28,47 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 8
 _NOTABLE = 0.05  # of the error that the worst node adds
-_LEFT_OUT = (
-    "This is a simulation on the CPU: it rounds every weight and every stored value to float16.\n"
-    "It leaves out the chip's own kernels, their order of adding and their approximations, atc's\n"
-    "fusion of nodes, and AIPP's rounding. Confirm the result on a board."
-)
 
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    if not flags.graph.is_dir():
-        require_model_file(flags.graph)
+    require_graph(flags.graph)
     require_keep_file_replaceable(flags.output)
     first_input_file(flags.input_dir)
-    expect_single_runs()  # and oneDNN is slow on a filter behind a switch
+    expect_single_runs()  # oneDNN is up to 40 times slower on weights that are fed
     load_tensorflow()
-    from ascend_mnist.board.feeding import open_feeding
     from ascend_mnist.board.model import load_model
     from ascend_mnist.float16.study import study_precision
 
-    model = load_model(flags.graph)
-    feeding = open_feeding(flags.input_dir, model.inputs, encoding_from(flags), flags.batch_size)
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = Path(scratch, "float32"), Path(scratch, "float16")
-        study = study_precision(model, feeding, *folders, flags.soc_version)
+    whole = load_model(flags.graph)
+    feeding = feeding_from(flags, whole)
+    model = whole.before_nms()
+    with tempfile.TemporaryDirectory() as scratch, progress() as show:
+        folder = Path(scratch, "float32")
+        study = study_precision(model, feeding, folder, flags.soc_version, show=show)
 
-    print(f"Ran {feeding.folder.record}, in float32 and in simulated float16.")
+    is_refused = bool(study.cannot_keep and flags.soc_version)
+    is_written = bool(study.keep) and study.kept.passed and not is_refused
+    if is_written:
+        write_keep_file(flags.output, study.keep)
+    is_ok = study.plain.passed and not (flags.strict and study.warnings)
+    if flags.json:
+        print(json.dumps(_fields(study, is_ok, flags.output if is_written else None), indent=2))
+        return 0 if is_ok else 1
+
+    print(f"Ran {feeding.folder.record} on the CPU, in float32 and in simulated float16.")
     print_preprocessing(feeding)
-    print(f"{study.plain}\n{_table(study, model.graph)}")
+    if model is not whole:
+        print("The outputs are taken in front of NMS, where the order of boxes has no meaning yet.")
+    print(f"{study.plain}\n{_table(study, model.graph)}\n")
+    for warning in study.warnings:
+        report(f"Warning: {warning}")
     if not study.plain.passed:
-        _print_remedy(study, model.graph, flags)
-    print(f"\n{_LEFT_OUT}")
-    print("PASS: float16 is enough" if study.plain.passed else "FAIL: plain float16 is not enough")
-    return 0 if study.plain.passed else 1
+        _print_remedy(study, model.graph, flags, is_written)
+        print("FAIL: plain float16 is not enough")
+    else:
+        print("PASS: float16 is enough" if is_ok else "FAIL: there is a warning, and --strict")
+    return 0 if is_ok else 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -76,22 +88,38 @@ def _parser() -> argparse.ArgumentParser:
         help="keep only nodes that this chip can keep, such as Ascend310B4",
     )
     add_file_flags(parser)
+    add_verdict_flags(parser)
     return parser
 
 
+def _fields(study: Precision, is_ok: bool, keep_file: Path | None) -> dict[str, Any]:
+    return {
+        "ok": is_ok,
+        **study.plain.to_json(),
+        "warnings": study.warnings,
+        "layers": [
+            {"node": name, "cause": layer.cause, "error": layer.error, "error_added": layer.added}
+            for name, layer in study.layers.items()
+        ],
+        "keep": study.keep if study.kept.passed else [],
+        "cannot_keep": study.cannot_keep,
+        "keep_file": keep_file and str(keep_file),
+    }
+
+
 def _table(study: Precision, graph: Graph) -> str:
-    least = _NOTABLE * max((source.added for source in study.sources), default=0)
+    layers = list(study.layers.values())[:_MOST_ROWS]
     rows = [
         (
-            source.node,
-            graph[source.node].op,
-            source.cause,
-            str(source.read or "-"),
-            str(source.result),
-            f"{source.added:.2%}",
+            layer.node,
+            graph[layer.node].op,
+            layer.cause,
+            str(layer.read or "-"),
+            str(layer.result),
+            f"{layer.added:.2%}",
         )
-        for source in study.sources[:_MOST_ROWS]
-        if source.added > least
+        for layer in layers
+        if layer.added > _NOTABLE * layers[0].added
     ]
     if not rows:
         return "\nNo node adds any error that can be seen here."
@@ -102,11 +130,13 @@ def _table(study: Precision, graph: Graph) -> str:
     return "\n".join([title, *lines])
 
 
-def _print_remedy(study: Precision, graph: Graph, flags: argparse.Namespace) -> None:
+def _print_remedy(
+    study: Precision, graph: Graph, flags: argparse.Namespace, is_written: bool
+) -> None:
     if not study.kept.passed:
-        print("\nNo set of nodes was found that is enough. Scale the values down in the model.")
+        print("No set of nodes was found that is enough. Scale the values down in the model.")
         return
-    print(f"\nKeep {len(study.keep):,} node(s) in float32:")
+    print(f"Keep {len(study.keep):,} node(s) in float32:")
     print("\n".join(f"  {name} ({graph[name].op})" for name in study.keep))
     print(f"Simulated again on every file with these kept, it passes:\n{study.kept}")
     for name in study.cannot_keep:
@@ -116,10 +146,9 @@ def _print_remedy(study: Precision, graph: Graph, flags: argparse.Namespace) -> 
         chip = flags.soc_version.name if flags.soc_version else f"The {unable}"
         others = f" These can: {', '.join(able)}." if able else ""
         print(f"{chip} cannot keep {name}: it has no float32 kernel for {op}.{others}")
-    if study.cannot_keep and flags.soc_version:
+    if not is_written:
         print(f"So {flags.output} is not written. Scale those values down, or use another chip.")
         return
-    write_keep_file(flags.output, study.keep)
     graph_path, path = shlex.quote(str(flags.graph)), shlex.quote(str(flags.output))
     soc = f" SOC={flags.soc_version.name}" if flags.soc_version else ""
     print(

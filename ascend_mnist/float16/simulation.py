@@ -12,7 +12,8 @@ from typing import Collection, Iterator
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.errors import COMMAND, InputError
+from ascend_mnist.graph.graph import Graph, function_calls, reachable
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import (
     const_value,
@@ -25,15 +26,12 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     with_inputs,
 )
-from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS
+from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS, IDENTITIES, RESHAPES, V1_CONTROL_FLOW
 
 # These leave no kernel on the chip, so there is nothing in them to round or to keep.
-_PASS_THROUGH = (
-    *("Identity", "IdentityN", "StopGradient", "Snapshot"),
-    *("Switch", "Merge", "Enter", "Exit", "NextIteration"),
-)
+_PASS_THROUGH = (*IDENTITIES, *V1_CONTROL_FLOW)
 # These only pick or move values, so rounding after them equals rounding before, and is less work.
-_ORDER_KEEPING = ("MaxPool", "Relu", "Relu6", "Reshape", "Squeeze")
+_ORDER_KEEPING = ("MaxPool", "Relu", "Relu6", *RESHAPES)
 _HALF, _SINGLE = type_attr(tf.float16), type_attr(tf.float32)
 
 
@@ -52,14 +50,24 @@ class Rounding:
         return self.makers | {self.reader} if self.reader else self.makers
 
 
-def rounded_to_float16(graph: Graph, keep: Collection[str] = ()) -> Graph:
-    """The nodes in `keep` stay in float32, as by atc's --keep_dtype. The outputs get new names."""
-    places = roundings(graph, Imported(graph))
-    rounded, _ = with_roundings(graph, [each for each in places if not each.nodes.issubset(keep)])
-    return rounded.pruned_to(rounded.outputs)
+def rounded_to_float16(graph: Graph, keep: Collection[str] = (), at_random: bool = False) -> Graph:
+    """Adds float16's rounding to a graph. The outputs get new names.
+
+    The nodes in `keep` stay in float32, as with atc's --keep_dtype. With `at_random`, each rounding
+    error gets a random sign, so that every run gives a new sample of the error.
+    """
+    calls = function_calls(graph)
+    if calls:
+        raise InputError(
+            f"The simulation cannot see into the function that {calls[0].name} calls. "
+            f"Run {COMMAND} fix first, which replaces functions and loops of fixed length."
+        )
+    places = [each for each in roundings(graph, Imported(graph)) if not each.nodes.issubset(keep)]
+    return with_roundings(graph, places, at_random=at_random)[0]
 
 
 def roundings(graph: Graph, imported: Imported) -> list[Rounding]:
+    """Lists the places at which the chip stores a value in float16."""
     # The rest is constant, and atc works it out in float32 before it rounds.
     computed = graph.descendants(node.name for node in graph.of_type("Placeholder"))
 
@@ -86,16 +94,18 @@ def roundings(graph: Graph, imported: Imported) -> list[Rounding]:
 
 
 def with_roundings(
-    graph: Graph, places: list[Rounding], switchable: bool = False
+    graph: Graph, places: list[Rounding], switchable: bool = False, at_random: bool = False
 ) -> tuple[Graph, list[str]]:
-    """Every node keeps its name, and gives its value before rounding.
+    """Rounds at these places. Every node keeps its name, and gives its value before rounding.
 
-    If `switchable`, each place gets a bool input that turns it on. Also returns their names.
+    If `switchable`, each place gets a bool input that turns it on. Their names are returned too.
     """
     nodes, outputs, switches = dict(graph.nodes), list(graph.outputs), []
     for index, place in enumerate(places):
         added = _rounded(graph, place.tensor)
         rounded = added[-1].name
+        if at_random and added[-1].op != "Const":  # a chip rounds its weights as we do
+            added += _with_random_sign(place.tensor, rounded, seed=index + 1)
         if switchable:
             switches.append(f"{rounded}/on_{index}")
             choice = [switches[-1], rounded, place.tensor]
@@ -112,7 +122,7 @@ def with_roundings(
 
 
 def _rounded(graph: Graph, tensor: str) -> list[tf.NodeDef]:
-    """The last of these nodes gives the tensor, rounded."""
+    """Makes the nodes that round a tensor. The last of them gives the result."""
     name = graph.unused_name(f"{node_name(tensor)}/rounded_{port(tensor)}")
     source = graph.source(tensor)
     if source.op == "Const":  # TensorFlow would cast a large one anew in every run
@@ -125,8 +135,25 @@ def _rounded(graph: Graph, tensor: str) -> list[tf.NodeDef]:
     ]
 
 
+def _with_random_sign(exact: str, rounded: str, seed: int) -> list[tf.NodeDef]:
+    """Makes exact ± (rounded - exact). A value that float16 holds, such as an index, is kept."""
+    steps = ("shape", "noise", "sign", "error", "signed", "total", "finite")
+    shape, noise, sign, error, signed, total, finite = (f"{rounded}/{step}" for step in steps)
+    random = {"T": type_attr(tf.int32), "dtype": _SINGLE, "seed": tf.AttrValue(i=seed)}
+    return [
+        new_node("Shape", shape, [exact], T=_SINGLE),
+        new_node("RandomStandardNormal", noise, [shape], **random),
+        new_node("Sign", sign, [noise], T=_SINGLE),
+        new_node("Sub", error, [rounded, exact], T=_SINGLE),
+        new_node("Mul", signed, [error, sign], T=_SINGLE),
+        new_node("Add", total, [exact, signed], T=_SINGLE),
+        new_node("IsFinite", finite, [rounded], T=_SINGLE),  # a mask's -inf must stay
+        new_node("Select", f"{rounded}/varied", [finite, total, rounded], T=_SINGLE),
+    ]
+
+
 def _unrounded_inputs(graph: Graph, node: tf.NodeDef) -> list[str]:
-    """The leading inputs that a node reads as they are, because its result is rounded instead."""
+    """Lists the leading inputs that a node reads unrounded, as its result is rounded instead."""
     edges = data_inputs(node)
     if node.op in _PASS_THROUGH:
         return edges

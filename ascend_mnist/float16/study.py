@@ -1,90 +1,193 @@
-"""What float16 costs on a folder of inputs, and which nodes to keep in float32 against it."""
+"""Measures what float16 costs on a folder of inputs, and finds the nodes to keep in float32."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Collection, Iterator, Sequence
 
 import numpy as np
 
-from ascend_mnist.board.comparison import Comparison, compare_folders
-from ascend_mnist.board.feeding import Feeding
+from ascend_mnist.board.bins import Feeding
+from ascend_mnist.board.comparison import ComparedOutput, Comparison
+from ascend_mnist.board.folders import Show, show_nothing
 from ascend_mnist.board.model import Model, infer_folder
+from ascend_mnist.board.outputs import Output, read_outputs
+from ascend_mnist.board.rule import ENOUGH, MOST_TOLERANCE, Columns, ErrorTally, Rows, Rule
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip, has_float32_kernel
-from ascend_mnist.errors import InputError
-from ascend_mnist.float16.blame import ErrorSource, error_sources
-from ascend_mnist.float16.search import Sampler, Simulation, Trials
+from ascend_mnist.errors import COMMAND, CommandError, InputError
+from ascend_mnist.float16.blame import LayerError, layer_errors
+from ascend_mnist.float16.search import Sample, Sampler, Trials, small_enough_set
+from ascend_mnist.float16.simulation import rounded_to_float16
+from ascend_mnist.graph.graph import Graph
+from ascend_mnist.graph.runner import Runner
 
-# The share of the tolerance that the worst rows may use, in each attempt. It shrinks when a set
-# that was enough for them fails on other rows.
-_MARGINS = (1, 0.5, 0.25, 0)
-_FEW_NODES = 16
+_FEWEST_SAMPLES = 8  # of each value's error. One sample may be near 0 by chance
+# The share of the limits that the worst rows may use, in each attempt. It shrinks when a set that
+# was enough for them fails on other rows.
+_SHARES = (1, 0.5, 0.25)
+_FEW_NODES, _CLEAN_SHARE = 16, 0.1  # if so few nodes bring the error this low, keep them all
+# TensorFlow's optimiser pays off over many runs, and makes several copies of the weights.
+_MANY_BATCHES, _SMALL_GRAPH_BYTES = 100, 2**24
 
 
 @dataclass(frozen=True)
 class Precision:
+    chip: Chip
     plain: Comparison  # float32 against float16
-    sources: list[ErrorSource]  # measured on `worst_files`
+    layers: dict[str, LayerError]  # measured on `worst_files`, with the worst layer first
     worst_files: list[str]
-    keep: list[str]  # empty if plain float16 passes
+    keep: list[str]  # empty if plain float16 is enough
     kept: Comparison  # float32 against float16 with `keep`, on every file
     cannot_keep: list[str]  # those of `keep` that have no float32 kernel on the chip
+
+    @property
+    def warnings(self) -> list[str]:
+        """Names the outputs that pass, though a top-1 class or an integer changes."""
+        found = []
+        for each in self.plain.outputs:
+            changed = np.count_nonzero(each.verdict.rows.agreement < 1)
+            if changed and each.verdict.passed and len(each.expected.file_shape) == 2:
+                found.append(f"float16 changes the top-1 of output {each.index} in {changed} rows.")
+        return found
+
+    def for_chip(self) -> tuple[list[str], Comparison]:
+        """Returns the nodes to keep and their simulation, or raises if the answers are unusable."""
+        if self.kept.passed and not self.cannot_keep:
+            return self.keep, self.kept
+        rules = (
+            Rule.for_enough(each.columns, MOST_TOLERANCE / ENOUGH) for each in self.plain.outputs
+        )
+        if all(map(Rule.allows, rules, self.plain.float16)):
+            return [], self.plain
+        reason = "no set of nodes kept in float32 was enough"
+        if self.cannot_keep:
+            reason = f"{self.chip.name} cannot keep {', '.join(self.cannot_keep[:5])} in float32"
+        raise CommandError(
+            f"{self.plain}\n\nIn simulated float16 the answers are wrong, and {reason}.\nScale the "
+            f"values down, or use another chip. {COMMAND} precision shows where the error enters."
+        )
 
 
 def study_precision(
     model: Model,
     feeding: Feeding,
     expected_dir: Path,
-    simulated_dir: Path,
     chip: Chip | None = None,
     verb: str = "precision",
+    show: Show = show_nothing,
 ) -> Precision:
-    """Leaves float32's outputs in `expected_dir`, and those with `keep` in `simulated_dir`.
+    """Leaves float32's outputs in `expected_dir`. Call `expect_single_runs` first.
 
     With no `chip`, it judges for the 310, which has the fewest float32 kernels.
     """
+    chip = chip or find_chip(DEFAULT_SOC_VERSION)
+    with _runner(model.with_shapes(feeding.shapes).graph, model, feeding) as runner:
+        infer_folder(model, runner, feeding, expected_dir, verb, show)
+    del runner  # it holds a copy of the weights
+    expected = read_outputs(expected_dir)
+    plain = simulate(model, feeding, expected, show=show)
 
-    def simulate(keep: list[str], is_strict: bool = False) -> Comparison:
-        infer_folder(model, feeding, simulated_dir, model.in_float16(keep), verb=verb)
-        without_noise = expected_dir if is_strict else None
-        return compare_folders(expected_dir, simulated_dir, simulated_dir=without_noise)
-
-    infer_folder(model, feeding, expected_dir, verb=verb)
-    plain = simulate([])
-    _require_finite(plain)
-    sampler = Sampler(model, feeding, plain)
+    show("Measuring the error of each layer")
+    sampler = Sampler(model, feeding)
     samples = sampler.worst(plain)
-    names = [each.name for each in model.inputs]
-    feeds = [dict(zip(names, sample.inputs)) for sample in samples]
-    sources = error_sources(sampler.model.graph, feeds)
+    layers = layer_errors(sampler.graph, [sample.feed for sample in samples])
     worst_files = list(dict.fromkeys(sample.file for sample in samples))
     if plain.passed:
-        return Precision(plain, sources, worst_files, [], plain, [])
+        return Precision(chip, plain, layers, worst_files, [], plain, [])
 
-    chip = chip or find_chip(DEFAULT_SOC_VERSION)
-    with Simulation(sampler.model) as simulation:
-        groups = [*(each.nodes for each in sources), *(each.nodes for each in simulation.places)]
+    kept = plain
+    for share in _SHARES:
+        keep = _search(sampler, samples, kept, layers, chip, share, show)
+        kept = simulate(model, feeding, expected, keep, show=show)
+        if kept.passed:
+            break
+        samples = sampler.worst(kept) + samples
+    cannot_keep = [name for name in keep if not has_float32_kernel(model.graph[name].op, chip)]
+    return Precision(chip, plain, layers, worst_files, keep, kept, cannot_keep)
+
+
+def _search(
+    sampler: Sampler,
+    samples: list[Sample],
+    comparison: Comparison,
+    layers: dict[str, LayerError],
+    chip: Chip,
+    share: float,
+    show: Show,
+) -> list[str]:
+    """Prefers the nodes that the chip can keep, and among them those that add the most error."""
+    graph = sampler.graph
+    with Trials(graph, samples, comparison, show) as trials:
+        groups = [*(each.nodes for each in layers.values()), *(p.nodes for p in trials.places)]
         suspects = list(dict.fromkeys(name for group in groups for name in sorted(group)))
-        keepable = [name for name in suspects if has_float32_kernel(model.graph[name].op, chip)]
-        for margin in _MARGINS:
-            trials = Trials(simulation, samples, plain)
-            # compare's rule allows for noise. If a few nodes remove even that, they are worth it.
-            is_strict = trials.is_enough(keepable[:_FEW_NODES], is_strict=True)
-            candidates = keepable if is_strict or trials.is_enough(keepable) else suspects
-            needed = trials.small_set(candidates, margin, is_strict)
-            keep = [name for name in model.graph.nodes if name in needed]
-            kept = simulate(keep, is_strict)
-            if kept.passed:
-                break
-            samples += sampler.worst(kept)
-    cannot_keep = [name for name in keep if name not in keepable]
-    return Precision(plain, sources, worst_files, keep, kept, cannot_keep)
+        keepable = [name for name in suspects if has_float32_kernel(graph[name].op, chip)]
+        if trials.is_enough(keepable[:_FEW_NODES], _CLEAN_SHARE):
+            suspects, share = keepable[:_FEW_NODES], _CLEAN_SHARE
+        elif trials.is_enough(keepable, share):
+            suspects = keepable
+        needed = small_enough_set(suspects, partial(trials.is_enough, share=share))
+    return [name for name in graph.nodes if name in needed]
 
 
-def _require_finite(plain: Comparison) -> None:
-    for output in plain.outputs:
-        if not all(np.isfinite(block).all() for block in output.expected):
+def simulate(
+    model: Model,
+    feeding: Feeding,
+    expected: Sequence[Output],
+    keep: Collection[str] = (),
+    most_batches: int | None = None,
+    show: Show = show_nothing,
+) -> Comparison:
+    """Compares the simulation with float32's outputs, by the limits within which it is enough.
+
+    With `most_batches`, it runs only so many, spread evenly over the folder.
+    """
+    columns = [Columns(output) for output in expected]
+    for output, each in zip(expected, columns):
+        if not each.is_finite:
             raise InputError(
                 f"The output {output.name} has NaN or infinity even in float32, so float16 cannot "
                 "be judged. Check the inputs and their scale."
             )
+    record, graph = feeding.folder.record, model.with_shapes(feeding.shapes).graph
+    batches = range(0, record.batches, -(-record.batches // (most_batches or record.batches)))
+    runs = -(-_FEWEST_SAMPLES // min(output.rows for output in expected))
+    rules, tallies = list(map(Rule.for_enough, columns)), [ErrorTally(c, runs) for c in columns]
+    measured: list[list[Rows]] = [[] for _ in expected]
+
+    def blocks(rounded: Graph, repeats: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yields an output's index, and the same rows in float32 and in the simulation."""
+        step = min(output.files_at_once for output in expected)
+        with _runner(rounded, model, feeding) as run:
+            for start in [*range(0, len(batches), step)] * repeats:
+                results = []
+                for batch in batches[start : start + step]:
+                    show(f"Simulating float16 on batch {batch + 1:,} of {record.batches:,}")
+                    results.append(run(model.feed(feeding.read(batch))))
+                for index, arrays in enumerate(zip(*results)):
+                    wanted = expected[index].read(batches[start : start + step])
+                    yield index, wanted, _as_rows(arrays, expected[index])[: len(wanted)]
+
+    for index, wanted, got in blocks(rounded_to_float16(graph, keep), 1):
+        measured[index].append(rules[index].measure(wanted, got))
+        tallies[index].add(wanted, got)
+    if runs > 1:
+        for index, wanted, got in blocks(rounded_to_float16(graph, keep, at_random=True), runs - 1):
+            tallies[index].add(wanted, got)
+    outputs = [
+        ComparedOutput(index, output, output.dtype, columns[index], rule.verdict(rows))
+        for index, (output, rule, rows) in enumerate(zip(expected, rules, measured))
+    ]
+    return Comparison(outputs, float16=[tally.summary() for tally in tallies])
+
+
+def _as_rows(arrays: Sequence[np.ndarray], output: Output) -> np.ndarray:
+    if {each.size for each in arrays} != {np.prod(output.file_shape)}:
+        raise InputError(f"The size of the output {output.name} depends on the data.")
+    return np.reshape(arrays, (-1, *output.file_shape[1:]))
+
+
+def _runner(graph: Graph, model: Model, feeding: Feeding) -> Runner:
+    is_small = model.path.stat().st_size < _SMALL_GRAPH_BYTES
+    return Runner(graph, repeated=is_small and feeding.folder.record.batches >= _MANY_BATCHES)

@@ -29,19 +29,19 @@ def infer(*flags):
 @pytest.mark.every_tensorflow
 @pytest.mark.parametrize(("dtype", "batch"), [("float32", 1), ("uint8", 4), ("float16", 3)])
 def test_the_loop_gives_the_graphs_own_answers(mnist, dtype, batch):
-    call("bins", "--output_dir", "in", "--count", 10, "--dtype", dtype, "--batch_size", batch)
-    assert sorted(os.listdir("in")) == [f"{index:05}.bin" for index in range(-(-10 // batch))]
-    test = mnist.test[:10]
+    call("bins", "--output_dir", "in", "--count", 7, "--dtype", dtype, "--batch_size", batch)
+    assert sorted(os.listdir("in")) == [f"{index:05}.bin" for index in range(-(-7 // batch))]
+    test = mnist.test[[0, 1, 2, 3, 4, 7, 8]]  # the first image of each of seven classes
     scaled = np.float32(test.images / 255)
     pixels = test.images if dtype == "uint8" else scaled.astype(dtype)
-    assert np.array_equal(contents("in", dtype)[:7840], pixels.ravel())
+    assert np.array_equal(contents("in", dtype)[: 7 * 784], pixels.ravel())
 
     assert re.search(r"median [\d.]+ ms, 99th percentile.*\n.*images/s", infer())
     expected = evaluate(load(Path("saved_model", FROZEN)), {"x_img": scaled}, "prediction")
-    np.testing.assert_allclose(contents("cpu")[:100], expected.ravel(), atol=1e-3)
+    np.testing.assert_allclose(contents("cpu")[:70], expected.ravel(), atol=1e-3)
     infer("--output_dir", "half", "--float16")
     output = call("compare", "cpu", "half", "--labels", "in.json").stdout
-    assert "Output 0: 10 rows" in output
+    assert "Output 0: 7 rows" in output
     assert "Worst files" in output
     assert f"Accuracy: expected {test.accuracy(expected):.2%}" in output
 

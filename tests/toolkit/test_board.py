@@ -95,9 +95,8 @@ def test_a_picture_is_turned_upright_resized_and_made_grey(shape):
     ("names", "labels"),
     [
         (["dog/a", "cat/b", "cat/c"], [0, 0, 1]),
-        (["2/a", "10/b"], [10, 2]),
+        (["2/a", "10/b"], [0, 1]),
         (["test/dog/a", "train/cat/b"], [1, 0]),
-        (["a", "cat/b", "dog/c"], []),
     ],
 )
 def test_class_folders_give_labels(names, labels):
@@ -161,7 +160,7 @@ def test_several_inputs_and_outputs_work_throughout():
     source = {"text/ids": ids, "gain": 3, "image:0": image, "labels": np.zeros(5, int)}
     output = bins(source, "--std", 255, "--dtype", "uint8", "--batch_size", 2).stdout
     (command,) = [shlex.split(line) for line in output.splitlines() if line.startswith("  msame")]
-    assert command[command.index("--input") + 1] == "in/image,in/text_ids,in/gain"
+    assert command[command.index("--input") + 1] == "in/image,in/gain,in/text_ids"
     assert sorted(os.listdir("in/text_ids")) == ["00000.bin", "00001.bin", "00002.bin"]
     assert "related_input_rank: 0" in Path("in.aipp.cfg").read_text()
 
@@ -200,7 +199,7 @@ def test_the_boards_command_has_dym_batch_where_it_is_needed(input_shape, expect
         ({"a": weights(2, 3), "b": [[1, 1], [1, 0.5]]}, "0.5, which int32 cannot hold"),
         ({"a": [[1e40] * 3], "b": [[1, 1]]}, "1e+40, which float32 cannot hold"),
         ({"a": [["x"] * 3], "b": [[1, 1]]}, "not numbers"),
-        ({"a": np.array([None]), "b": [[1, 1]]}, "other than NumPy arrays"),
+        ({"a": np.array([None]), "b": [[1, 1]]}, "not NumPy arrays"),
         ({"a": weights(0, 3), "b": np.ones((0, 2))}, "no rows"),
         (weights(2, 3), "must be an .npz with these keys"),
     ],

@@ -1,21 +1,19 @@
-"""`compare` passes honest float16, and fails a wrong board."""
+"""`compare` passes normal float16 error, and fails a wrong board."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_mnist.board import outputs
-from ascend_mnist.board.comparison import compare_folders
-from ascend_mnist.board.tolerance import Tolerance
-from ascend_mnist.board.verdict import judge
-from tests.boards import edit_record, write_outputs
-from tests.helpers import call
-
-pytestmark = pytest.mark.every_tensorflow
+from ascend_mnist.board.rule import Columns, ErrorTally, Rule
+from tests.boards import bins, contents, edit_record, infer, write_graph, write_outputs
+from tests.helpers import call, reference
 
 
 @pytest.fixture(autouse=True)
@@ -49,155 +47,218 @@ HEADS = {
     "segmentation": ((12, 12, 5), softmax),
     "features that seldom fire": ((64,), lambda z: np.maximum(z - np.linspace(0, 9, 64), 0)),
     "a tiny column": ((3,), lambda z: z * [100, 1, 0.01]),
+    "columns of every size": ((9,), lambda z: z * np.geomspace(1000, 0.1, 9)),
+    "one number": ((1,), lambda z: z),
     "a column of nearly 0": ((3,), lambda z: z * [1, 1, 1e-9]),
 }
 
 
-def honest(head, rows, noise=0.003, seed=0):
-    """float32's output, and one with noise before the last layer that is rounded to float16."""
+def honest(head, rows, noise=0.003, seed=0, draw=0):
+    """Returns float32's output, and a float16 one with noise in front of the last layer."""
     shape, layer = HEADS[head]
-    logits, errors = np.random.RandomState(seed).randn(2, rows, *shape)
-    return layer(3 * logits).astype("float32"), layer(3 * logits + noise * errors).astype("float16")
+    logits = 3 * np.random.RandomState(seed).randn(rows, *shape)
+    errors = noise * np.random.RandomState([seed, draw]).randn(rows, *shape)
+    return layer(logits).astype("float32"), layer(logits + errors).astype("float16")
 
 
-def passes(expected, actual):
-    expected, actual = np.asarray(expected), np.asarray(actual)
-    return judge([expected], [actual], Tolerance([expected])).passed
+def passes(expected, actual, *simulated):
+    expected, actual, columns = np.asarray(expected), np.asarray(actual), Columns([expected])
+    tally = ErrorTally(columns, len(simulated))
+    for values in simulated:
+        tally.add(expected, values)
+    rule = Rule.for_float16(columns, tally.summary() if simulated else None)
+    return rule.verdict([rule.measure(expected, actual)]).passed
+
+
+def board_passes(head, rows, noise=0.003, seed=0, damage=lambda values: values):
+    """The board and each run of the simulation have noise of their own."""
+    expected, actual = honest(head, rows, noise, seed)
+    simulated = [honest(head, rows, noise, seed, 1 + run)[1] for run in range(-(-8 // rows))]
+    return passes(expected, damage(actual), *simulated)
 
 
 def compare(expected, actual, *flags, status=0):
+    """Compares with no recorded simulation."""
     write_outputs("cpu", expected, recorded=True)
     write_outputs("board", actual)
     result = call("compare", "cpu", "board", *flags, status=status)
     return result.stdout + result.stderr
 
 
-@given(st.sampled_from(sorted(HEADS)), st.sampled_from([5, 40]), st.integers(0, 1000))
-def test_honest_float16_passes(head, rows, seed):
-    assert passes(*honest(head, rows, seed=seed))
+def compare_board(actual, *flags, status):
+    """Compares with the folder that infer wrote."""
+    shutil.rmtree("board", ignore_errors=True)
+    write_outputs("board", actual)
+    return call("compare", "cpu", "board", *flags, status=status)
 
 
-@pytest.mark.parametrize("rows", [1, 2])
-def test_honest_float16_nearly_always_passes_in_very_few_files(rows):
-    """One row cannot show its scale if its largest column happens to be near 0."""
-    verdicts = [passes(*honest(head, rows, seed=seed)) for head in HEADS for seed in range(10)]
-    assert np.mean(verdicts) >= 0.98
+@given(
+    st.sampled_from(sorted(HEADS)),
+    st.sampled_from([1, 2, 5, 40]),
+    st.sampled_from([0.003, 0.05]),
+    st.integers(0, 1000),
+)
+def test_normal_float16_error_passes(head, rows, noise, seed):
+    assert board_passes(head, rows, noise, seed)
 
 
-@pytest.mark.parametrize("head", ["logits", "probabilities", "many probabilities", "segmentation"])
-def test_a_network_that_is_noisy_everywhere_passes_and_the_same_error_in_one_row_fails(head):
-    expected, noisy = honest(head, 40, noise=0.12)
-    assert np.abs(noisy - expected).max() > 0.027
-    assert passes(expected, noisy)
-    worst = np.abs(noisy - expected).reshape(40, -1).max(axis=1).argmax()
-    _, clean = honest(head, 40)
-    clean[worst] = honest(head, 40, noise=0.2)[1][worst]
-    assert not passes(expected, clean)
+def with_noise(values):
+    return values + np.random.RandomState(0).randn(*values.shape) * np.abs(values).max() / 100
 
 
-@pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize(
     "damage",
     [
         lambda values: np.roll(values, 1, axis=0),
-        lambda values: np.roll(values, 1, axis=-1),
+        lambda values: np.roll(values.ravel(), 1).reshape(values.shape),
         lambda values: values * 0,
-        lambda values: values * 0.9,
+        lambda values: values * 1.03,
         lambda values: values[[0] * len(values)],
-        lambda values: values + np.random.RandomState(0).randn(*values.shape) * values.max() / 10,
-        lambda values: np.concatenate([values[1:2], values[1:]]),
+        lambda values: values[[1, 0, *range(2, len(values))]],
+        lambda values: values + np.abs(values).max() / 50,
+        with_noise,
     ],
-    ids=["shifted rows", "shifted channels", "zeros", "gain", "stuck", "noise", "one stale row"],
+    ids=["shifted rows", "shifted", "zeros", "gain", "stuck", "swapped rows", "offset", "noise"],
 )
-def test_a_wrong_board_fails(head, damage):
-    expected, actual = honest(head, 12)
-    assert not passes(expected, damage(actual))
+def test_a_wrong_board_fails(damage):
+    assert [head for head in HEADS if board_passes(head, 12, damage=damage)] == []
 
 
-@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("head", ["logits", "probabilities", "many probabilities", "segmentation"])
+def test_noise_in_every_row_passes_only_if_the_simulation_showed_it(head):
+    noisy = honest(head, 40, noise=0.12)[1]
+    assert board_passes(head, 40, noise=0.12)
+    assert not board_passes(head, 40, damage=lambda _: noisy)
+
+
+def test_scaled_probabilities_fail_even_in_a_noisy_network():
+    assert board_passes("many probabilities", 30, noise=0.2)
+    assert not board_passes("many probabilities", 30, noise=0.2, damage=lambda p: p * 1.03)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 40])
 @pytest.mark.parametrize(
     ("head", "column"),
     [
         ("box", (..., 4)),
         ("detections", (..., 7)),
         ("detections, channels first", (..., 5, slice(None))),
+        ("a tiny column", (..., 2)),
+        ("columns of every size", (..., 8)),
     ],
 )
-def test_wrong_scores_are_not_hidden_by_large_coordinates(head, column, rows):
-    expected, actual = honest(head, rows)
-    actual[column] = (actual[column] + 0.4) % 1
-    assert "Values differ too much" in compare(expected, actual, status=1)
+def test_a_wrong_small_column_is_not_hidden_by_large_ones(head, column, rows):
+    def damage(values):
+        values[column] *= 0.9
+        return values
 
-
-@pytest.mark.parametrize("rows", [3, 40])
-def test_a_small_column_is_judged_on_its_own_scale(rows):
-    expected, actual = honest("a tiny column", rows)
-    actual[:, 2] *= 1.5
-    assert not passes(expected, actual)
-
-
-@pytest.mark.parametrize("rows", [1, 2, 8])
-@pytest.mark.parametrize(
-    ("sizes", "gain"),
-    [
-        ([300, 0.5], 1.2),
-        ([10, 0.5], 0.5),
-        ([300] * 4 + [0.05] * 81, 0.5),
-        ([300, 300, 300, 300, 0.5] * 10, 0.8),
-        ([100] * 31 + [0.01], 0),
-    ],
-    ids=["two columns", "a small ratio", "many classes", "flattened", "one of many"],
-)
-def test_a_wrong_small_column_fails_in_any_number_of_files(sizes, gain, rows):
-    expected = np.float32(sizes * np.random.RandomState(rows).uniform(0.7, 1, (rows, len(sizes))))
-    actual = expected.astype("float16")
-    assert passes(expected, actual)
-    actual[:, -1] *= gain
-    assert not passes(expected, actual)
-
-
-def test_a_score_of_0_is_still_a_score():
-    assert not passes([[320.5, 200.5, 0]], [[320.5, 200.5, 0.5]])
-
-
-def test_many_logits_do_not_borrow_the_error_of_the_coordinates_beside_them():
-    values, errors = np.random.RandomState(0).randn(2, 20, 85)
-    sizes = [200] * 4 + [3] * 81
-    expected, actual = np.float32(values * sizes), np.float16((values + errors / 1000) * sizes)
-    assert passes(expected, actual)
-    actual[:, 4:] += 1
-    assert not passes(expected, actual)
-
-
-@pytest.mark.parametrize("rows", [1, 2, 8])
-@pytest.mark.parametrize("classes", [4, 10, 64, 1000])
-def test_a_layer_in_real_float16_passes_though_some_logits_are_near_0(classes, rows):
-    random = np.random.RandomState(rows)
-    x, kernel = np.float32(random.randn(rows, 32)), np.float32(random.randn(32, classes))
-    assert passes(x @ kernel, x.astype("float16") @ kernel.astype("float16"))
-
-
-def test_a_probability_may_move_by_a_few_percent_if_the_row_still_adds_up():
-    expected = np.float32([[0.95, 0.03, 0.02], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])
-    moved = np.float32([[-0.027, 0.027, 0], [0, 0, 0], [0, 0, 0]])
-    assert passes(expected, expected + moved)
-    assert not passes(expected, expected + 2 * moved)
-    assert not passes(expected, expected * 1.03)
-
-
-def test_a_tiny_probability_may_become_0_but_a_tiny_output_may_not():
-    tiny = np.float32(10.0 ** -np.arange(8, 14)).reshape(-1, 1)
-    assert passes(tiny, tiny * 0)
-    assert not passes(tiny * [1, -2], tiny * [0, 0])
+    assert not board_passes(head, rows, damage=damage)
 
 
 def test_rows_that_are_all_alike_must_still_follow_their_inputs():
     expected = np.random.RandomState(0).uniform(99, 101, (20, 1)).astype("float32")
-    assert passes(expected, expected.astype("float16"))
-    assert "as much as from each other" in compare(expected, expected[::-1], status=1)
+    half = expected.astype("float16")
+    assert passes(expected, half, half)
+    assert not passes(expected, half[::-1], half)
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_a_tiny_probability_is_not_judged_by_its_ratio_but_a_tiny_output_is():
+    tiny = np.float32(10.0 ** -np.arange(8, 14)).reshape(-1, 1)
+    assert passes(tiny, tiny + 2.0**-16, tiny * 0)
+    assert not passes(tiny * [1, -2], tiny * [0, 0], tiny * [0, 0])
+
+
+@pytest.mark.parametrize("simulated", [np.inf, np.nan, 0])
+def test_a_simulation_with_wrong_answers_gives_no_room(simulated):
+    expected, actual = honest("logits", 8)
+    assert passes(expected, actual, np.full_like(expected, simulated))
+    assert not passes(expected, actual * 1.05, np.full_like(expected, simulated))
+
+
+def test_integers_may_change_about_as_often_as_in_the_simulation():
+    expected = np.arange(400).reshape(4, 100)
+    assert passes(expected, expected + (expected < 3), expected + (expected == 50))
+    assert not passes(expected, expected + (expected < 6), expected + (expected == 50))
+    assert not passes(expected, expected + (expected < 1), expected)
+
+
+def layers_in_float16(x, kernels, step):
+    """Rounds elsewhere than the simulation: after each `step` terms of a sum, and a folded gain."""
+    x = np.float16(x / 3)
+    for index, kernel in enumerate(kernels):
+        kernel = np.float16(kernel * (1 if index else 3))
+        parts = [x[:, i : i + step] @ kernel[i : i + step] for i in range(0, len(kernel), step)]
+        x = sum(parts) if index == len(kernels) - 1 else np.maximum(sum(parts), 0)
+    return x
+
+
+@pytest.mark.every_tensorflow
+@pytest.mark.parametrize("files", [1, 2, 30])
+@pytest.mark.parametrize("units", [1, 10, 1000])
+def test_after_infer_other_rounding_passes_and_swapped_colours_fail(units, files):
+    random = np.random.RandomState(files)
+    sizes = [(48, 64), (64, 64), (64, units)]
+    kernels = [np.float32(random.randn(*size) / 6) for size in sizes]
+    grey = random.rand(files, 16, 1)
+    x = np.float32(grey + 0.2 * random.rand(files, 16, 3))
+
+    def network(x):
+        hidden = tf.nn.relu(tf.nn.relu(x @ kernels[0]) @ kernels[1])
+        return hidden @ kernels[2]
+
+    write_graph(network, x=[None, 48])
+    bins(x.reshape(files, 48))
+    infer()
+    result = compare_board(layers_in_float16(x.reshape(files, 48), kernels, 16), status=0)
+    assert not result.stderr
+    compare_board(layers_in_float16(x[..., ::-1].reshape(files, 48), kernels, 16), status=1)
+
+
+def test_a_real_chips_output_passes():
+    latent = np.load(reference("chip/latent.npy"))
+    chip = np.fromfile(str(reference("chip/ascend310_output.bin")), "float32").reshape(1, -1)
+    call("fix", reference("chip/autoencoder.pb"), "--output", "g.pb", "--input_shape", "add:100,20")
+    bins(latent)
+    infer()
+    compare_board(chip, "--strict", status=0)
+    compare_board(chip * 0.98, status=1)
+
+
+def test_json_has_the_verdict_and_strict_fails_on_a_warning():
+    write_graph(lambda x: x * 1000 / 1000, x=[None, 2])
+    bins(np.float32([[1, 100]]))
+    infer()
+    exact = contents("cpu").reshape(1, 2)
+    assert "float16 is not enough" in compare_board(exact, status=0).stderr
+    result = json.loads(compare_board(exact, "--json", "--strict", status=1).stdout)
+    assert (result["ok"], result["passed"], len(result["warnings"])) == (False, True, 1)
+    (output,) = json.loads(compare_board(exact * np.nan, "--json", status=1).stdout)["outputs"]
+    assert (output["largest_difference"], output["worst_files"]) == (None, {"00000": None})
+
+
+def test_the_record_of_the_folder_under_test_gives_no_room():
+    write_graph(lambda x: x + 200 - 200, x=[None, 8])
+    bins(np.random.RandomState(0).randn(8, 8).astype("float32"))
+    infer()
+    assert compare_board(contents("cpu").reshape(8, 8) + 0.2, status=0)
+    assert "No float16 simulation" in call("compare", "board", "cpu", status=1).stderr
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_with_no_simulation_the_tolerance_is_fixed(head):
+    for rows in (2, 40):
+        expected, actual = honest(head, rows)
+        assert passes(expected, actual)
+        assert not passes(expected, actual * 1.03)
+
+
+def test_a_tolerance_applies_to_a_far_smaller_column_on_its_own_scale():
+    expected, actual = honest("box", 8)
+    actual[:, 4] *= 0.9
+    assert "Values differ too much" in compare(expected, actual, "--tolerance", 0.02, status=1)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_class_numbers_must_be_equal(dtype):
     assert "FAIL" in compare(np.array([999, 281], dtype), np.array([990, 285], dtype), status=1)
 
@@ -207,37 +268,11 @@ def test_int64_may_come_back_as_int32():
     assert "int64 and int32" in output
 
 
-def test_a_changed_top_1_fails_unless_it_was_a_near_tie():
-    assert passes([[0.502, 0.498], [0.9, 0.1]], [[0.499, 0.501], [0.9, 0.1]])
-    assert passes([[10.01, 10.0, 1.5]], [[10.0, 10.01, 1.5]])
-    expected, actual = [[5.3, 5.1, 1.5], [1.5, 30.5, 2.5]], [[5.1, 5.3, 1.5], [1.5, 30.5, 2.5]]
-    output = compare(np.float32(expected), np.float32(actual), status=1)
-    assert "The top-1 changed in 1 row(s)" in output
-
-
-def test_noise_never_makes_a_clear_lead_a_near_tie():
-    expected, noisy = honest("probabilities", 40, noise=0.1)
-    assert passes(expected, noisy)
-    expected[0], noisy[0] = [0.63, 0.37] + [0] * 8, [0.49, 0.51] + [0] * 8
-    assert "The top-1 changed in 1 row(s)" in compare(expected, noisy, status=1)
-
-
 @pytest.mark.parametrize(("tolerance", "status"), [(0.005, 1), (0.02, 0)])
 def test_a_given_tolerance_is_a_share_of_the_largest_value(tolerance, status):
     expected = np.float32([[0.6, 0.4, 0], [0, 1, 0]])
     actual = np.float32([[0.59, 0.4, 0.01], [0, 1, 0]])
     compare(expected, actual, "--tolerance", tolerance, status=status)
-
-
-def test_the_error_that_the_simulation_showed_is_allowed_for():
-    expected, _ = honest("logits", 12)
-    simulated, actual = expected.copy(), expected.copy()
-    simulated[3, 2] -= 0.4
-    actual[3, 2] -= 0.5
-    for folder, values in (("cpu", expected), ("half", simulated), ("board", actual)):
-        write_outputs(folder, values, recorded=folder != "board")
-    assert not compare_folders(Path("cpu"), Path("board")).passed
-    assert compare_folders(Path("cpu"), Path("board"), simulated_dir=Path("half")).passed
 
 
 def test_outputs_in_another_order_fail():

@@ -119,8 +119,7 @@ def test_a_sound_model_passes_and_gets_no_file():
     write_graph(lambda x: tf.nn.softmax(dense(tf.nn.relu(dense(x, 16, "a")), 4, "b")), x=[None, 8])
     bins(weights(6, 8))
     output = precision(status=0)
-    assert "This is a simulation" in output
-    assert "leaves out" in output
+    assert output.endswith("PASS: float16 is enough\n")
     assert not Path("keep.cfg").exists()
 
 
