@@ -33,8 +33,7 @@ def main(argv: list[str]) -> int:
         raise InputError("Give either --source or --data, not both.")
 
     from ascend_mnist.board.bins import write_inputs
-    from ascend_mnist.board.sources import open_source
-    from ascend_mnist.board.split_source import split_source
+    from ascend_mnist.board.sources import open_source, open_test_split
     from ascend_mnist.files.description import describe
     from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
 
@@ -45,18 +44,16 @@ def main(argv: list[str]) -> int:
     description = describe(flags.graph)
     default = description.normalisation if needs_graph else ZERO_TO_ONE
     choices = {"labels": flags.labels, "resize": flags.resize, "fit": flags.fit}
+    inputs = _inputs_of(flags.graph, flags.input_shape) if flags.graph.exists() else []
     if flags.source:
-        inputs = _inputs_of(flags.graph, flags.input_shape)
         known = description.class_names, description.preparation
         source = open_source(flags.source, inputs, *known, **choices)
     else:
-        source = split_source(flags.graph, flags.data, **choices)
+        source = open_test_split(flags.graph, flags.data, inputs, **choices)
         images, *shape = source.values[0].shape
         if (flags.batch_size or 0) > images:
             raise InputError(f"--batch_size is too large: the test split has {images:,} images.")
-        inputs = [TensorSpec(layout.INPUT, "float32", (None, *shape))]
-        if needs_graph or flags.graph.exists():
-            inputs = _inputs_of(flags.graph, flags.input_shape)
+        inputs = inputs or [TensorSpec(layout.INPUT, "float32", (None, *shape))]
 
     encoding = encoding_from(flags, default)
     with progress() as show:
