@@ -16,7 +16,6 @@ from ascend_mnist.checker.rules import (
     float16,
     inference,
     kernels,
-    sizes,
     structure,
 )
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip
@@ -125,7 +124,7 @@ def check_graph(
         starts = data_dependent_nodes(graph, imported)
         ends = outputs_before_nms(graph, imported) if starts or nms_nodes(graph) else []
         cut = _cut_advice(ends, path, chip, target, given_shapes)
-        findings += sizes.dynamic_sizes(graph, starts, chip, cut)
+        findings += kernels.dynamic_sizes(graph, starts, chip, cut)
         if cut and not starts:
             notes.append(f"The graph holds NMS, whose order float16 can change. {cut}")
         findings += structure.omg_limits(graph, imported) if target == "omg" else ()
@@ -174,7 +173,7 @@ def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iter
     yield from structure.outputs(graph, imported)
     yield from kernels.missing_kernels(graph, chip)
     yield from kernels.op_limits(graph, imported, chip)
-    yield from sizes.empty_tensors(graph, imported)
+    yield from kernels.empty_tensors(graph, imported)
     yield from float16.ids(graph)
 
 

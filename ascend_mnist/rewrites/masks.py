@@ -10,8 +10,16 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.branches import outside_control_flow
 from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.nodes import FLOAT16_MAX, attribute, data_inputs, new_const, with_inputs
-from ascend_mnist.graph.ops import ADDS, MOVES, SELECTS
+from ascend_mnist.graph.nodes import (
+    FLOAT16_MAX,
+    attribute,
+    const_value,
+    data_inputs,
+    dtype_of,
+    new_const,
+    with_inputs,
+)
+from ascend_mnist.graph.ops import ADDS, GATHERS, LAYERS, MOVES, SELECTS, SHAPE_READERS
 from ascend_mnist.rewrites.edits import Notes, traced
 from ascend_mnist.rewrites.shape_inference import Inference, infer
 
@@ -81,12 +89,24 @@ def _why_not(
         return "its rows may not be those of the Softmax."
     if node.op == "Select" and len(hidden) != len(scores):
         return "it hides whole rows."
-    if _mask_in(graph, graph[mask.scores]):
+    if _follows_large_number(graph, mask.scores):
         return "another mask comes before it."
     needs_integers = node.op not in SELECTS and -mask.number > _MOST_FOR_FRACTIONS
     if needs_integers and not _has_no_fractions(graph, mask):
         return "it may hold fractions. Make it bool or int32."
     return None
+
+
+def _follows_large_number(graph: Graph, scores: str) -> bool:
+    """Says whether a number past float16 has entered the scores since the last layer."""
+
+    def operands(name: str) -> list[str]:
+        is_start = graph[name].op in (*LAYERS, *GATHERS, "Softmax", "Rsqrt", *SHAPE_READERS)
+        return [] if is_start else data_inputs(graph[name])
+
+    sources = (graph[name] for name in reachable([scores], operands))
+    sizes = (np.abs(const_value(n)) for n in sources if n.op == "Const" and dtype_of(n).is_floating)
+    return any(((size > FLOAT16_MAX) & np.isfinite(size)).any() for size in sizes)
 
 
 def _selected(true_shows: bool, scores: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

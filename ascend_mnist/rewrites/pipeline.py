@@ -11,7 +11,6 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.settings import use_defaults
 from ascend_mnist.rewrites.batch import change_batch
-from ascend_mnist.rewrites.batch_norm import fold_batch_norms
 from ascend_mnist.rewrites.cleanup import (
     name_outputs,
     normalise_attributes,
@@ -20,7 +19,13 @@ from ascend_mnist.rewrites.cleanup import (
     rename_norm_scopes,
     write_out_constants,
 )
-from ascend_mnist.rewrites.constants import MOST_GROWTH, constant_bytes, fold_constants, fold_shapes
+from ascend_mnist.rewrites.constants import (
+    MOST_GROWTH,
+    constant_bytes,
+    fold_batch_norms,
+    fold_constants,
+    fold_shapes,
+)
 from ascend_mnist.rewrites.dropout import remove_dropout
 from ascend_mnist.rewrites.dtypes import make_ids_int32, narrow_argmax, narrow_float64_inputs
 from ascend_mnist.rewrites.edits import Notes

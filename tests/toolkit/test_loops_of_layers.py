@@ -77,6 +77,19 @@ def test_keras_attention_with_a_mask_fits_float16(generation, tmp_path):
     np.testing.assert_allclose(evaluate(after, feed), expected, atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("generation", GENERATIONS)
+def test_the_float_ids_of_a_keras_embedding_become_int32(generation, tmp_path):
+    keras = keras_of(generation)
+    layers = [keras.layers.Embedding(5000, 3, mask_zero=True), keras.layers.GRU(2)]
+    model = sequential(keras, layers, (3,))
+    report = ascend_mnist.fix(model, tmp_path / "out.pb")
+    assert report.inputs[0].dtype == "int32" and not report.warnings
+    ids = np.float32([[4999, 2049, 0]])
+    found = evaluate(load(tmp_path / "out.pb"), {"x": ids})
+    np.testing.assert_allclose(found, model.predict_on_batch(ids), atol=1e-5)
+
+
 @pytest.mark.skipif(not tf.__version__.startswith(("1.", "2.6")), reason="Keras 3 has no v1 cells")
 def test_a_bidirectional_dynamic_rnn_with_sequence_lengths(tmp_path):
     with control_flow("v1"), tf.Graph().as_default(), tf.Session() as session:

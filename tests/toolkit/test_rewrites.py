@@ -16,7 +16,6 @@ from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.limits import MB, LimitError
 from ascend_mnist.graph.settings import use_defaults
 from ascend_mnist.graph.tensorflow_1 import new_attributes
-from ascend_mnist.rewrites.batch_norm import fold_batch_norms
 from ascend_mnist.rewrites.cleanup import (
     name_outputs,
     normalise_attributes,
@@ -24,7 +23,12 @@ from ascend_mnist.rewrites.cleanup import (
     remove_identities,
     write_out_constants,
 )
-from ascend_mnist.rewrites.constants import constant_bytes, fold_constants, fold_shapes
+from ascend_mnist.rewrites.constants import (
+    constant_bytes,
+    fold_batch_norms,
+    fold_constants,
+    fold_shapes,
+)
 from ascend_mnist.rewrites.dropout import remove_dropout
 from ascend_mnist.rewrites.dtypes import narrow_argmax
 from ascend_mnist.rewrites.edits import Notes

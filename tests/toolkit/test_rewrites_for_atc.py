@@ -228,6 +228,7 @@ def test_a_mask_is_clamped_and_changes_nothing(name):
     [
         (lambda x, m: x + tf.sigmoid(x) * -1e30, "may hold fractions"),
         (lambda x, m: MASKS["select"](x + CAUSAL * -1e9, m), "another mask"),
+        (lambda x, m: MASKS["select"](tf.abs(x) * (x + CAUSAL * -1e9), m), "another mask"),
         (lambda x, m: tf.tanh(MASKS["select"](x, m)), ""),
         (lambda x, m: (lambda y: y + tf.nn.softmax(y))(MASKS["added"](x, m)), ""),
     ],

@@ -13,11 +13,12 @@ from ascend_mnist.checker.rules.structure import ABSENT
 from ascend_mnist.chips.names import Chip
 from ascend_mnist.chips.ops import needs_kernel, op_support
 from ascend_mnist.findings import NO_KERNEL, Finding, error, warning
+from ascend_mnist.graph.data_dependent import unfoldable_ranges
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes
-from ascend_mnist.graph.nodes import attribute, is_channels_first, writes_variable
-from ascend_mnist.graph.ops import CONVOLUTIONS, LAYERS, VARIABLES
+from ascend_mnist.graph.nodes import attribute, is_channels_first, shape_from, writes_variable
+from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS, LAYERS, VARIABLES
 from ascend_mnist.graph.safety import with_functions
 
 _REPLACEMENTS = {
@@ -40,6 +41,7 @@ _FAMILIES_WITH_BFLOAT16 = ("910B", "A3", "950")  # the 310B has it for only 13 o
 # These take bool in TensorFlow, and only on the AI CPU on the chip.
 _NO_BOOL_ON_AI_CORE = ("Unpack", "Gather", "Pad", "PadV2", "MirrorPad", "SelectV2")
 _FAMILIES_WITH_KERNEL_511 = ("310B", "910B", "A3", "950")
+_FAMILIES_WITH_FIXED_SHAPES = ("310", "310B")
 _SMALLER = "If it does, use several smaller layers in its place."
 
 
@@ -173,6 +175,34 @@ def _refuses_avg_pool(window: _Window) -> bool:
     is_one_large_column = window.cells > 255 and max(window.size) > 20 and window.output[1] == 1
     is_one_long_row = window.input[0] == 1 and window.input[1] > 100_000
     return max(window.strides) > 64 or is_one_large_column or is_one_long_row
+
+
+def empty_tensors(graph: Graph, imported: Imported) -> Iterator[Finding]:
+    needed = graph.ancestors(graph.outputs)
+    for node in nodes_on_chip(graph):
+        is_empty = any(0 in (shape_from(t.shape) or ()) for t in imported.tensors(node.name))
+        # A batch norm's other outputs are empty in inference, and atc expects that.
+        if is_empty and node.name in needed and node.op not in ("Identity", *BATCH_NORMS):
+            advice = fix_or("Take the empty tensor out of the model.")
+            yield error(node.name, "Only a constant may have a size of 0.", advice, NO_KERNEL)
+
+
+def dynamic_sizes(
+    graph: Graph, starts: list[tf.NodeDef], chip: Chip, cut: str
+) -> Iterator[Finding]:
+    """Data-dependent sizes begin at `starts`, and `cut` says how to cut in front of those."""
+    if chip.family in _FAMILIES_WITH_FIXED_SHAPES:
+        outcome = f"The {chip.name} has little support for that, so atc will probably refuse it."
+    else:
+        outcome = "atc will probably build a dynamic-shape model, which is slow and hard to run."
+    advice = "Do this part on the host, or keep the size fixed with tf.where(mask, a, b) or top_k."
+    for node in starts:
+        reason = f"The shape of what {node.op} gives depends on the data. {outcome}"
+        yield warning(node.name, reason, cut or advice, "EZ3002")
+    for node in unfoldable_ranges(graph):
+        reason = f"atc cannot work out this Range's length, so it takes it for dynamic. {outcome}"
+        advice = "Give fix every size of the inputs, the batch too, with --input_shape."
+        yield warning(node.name, reason, advice, "EZ3002")
 
 
 def op_limits(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
