@@ -31,7 +31,7 @@ class Chip:
 
 
 def find_chip(soc_version: str) -> Chip:
-    """Raises InputError for a name that atc would not know, with the names that may be meant."""
+    """Looks a chip up. A name that atc would not know raises InputError, with suggestions."""
     if soc_version in _FAMILY_OF:
         return Chip(soc_version, _FAMILY_OF[soc_version])
     if _ANY_950.fullmatch(soc_version):
@@ -47,7 +47,7 @@ def find_chip(soc_version: str) -> Chip:
 
 
 def similar_names(text: str) -> list[str]:
-    """The name with other letter case or with no "Ascend", or else the names that start so."""
+    """Lists the name with other letter case or no "Ascend", or else the names that start so."""
     wanted = _essence(text)
     if wanted == "910b":  # what people call the family of Ascend910B1, and an older chip's name
         return [*FAMILIES["910B"].split(), "Ascend910B"]

@@ -1,4 +1,8 @@
-"""What CANN 8.1 does with each TensorFlow op. docs/chips.md says where the facts come from."""
+"""What CANN 8.1 does with each TensorFlow op.
+
+ops.json follows the kernel tables and the adapter's op list of CANN 8.1.RC1, the TensorFlow
+plug-ins of June 2022, and Huawei's open source of 2026.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +12,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_mnist.chips.names import Chip
+from ascend_mnist.graph.ops import (
+    CALLS,
+    FUNCTIONAL_CONTROL_FLOW,
+    IDENTITIES,
+    PLACEHOLDERS,
+    RESHAPES,
+    SHAPE_OPS,
+    V1_CONTROL_FLOW,
+)
 
 # The compiler removes or rewrites these, so they run with no kernel of their own.
 _NEED_NO_KERNEL = (
-    *("Const", "Placeholder", "PlaceholderWithDefault", "NoOp", "ControlTrigger", "Einsum"),
-    *("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst"),
-    *("Bitcast", "ExpandDims", "Reshape", "Squeeze", "Rank", "Shape", "ShapeN", "Size"),
-    *("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"),
-    *("RefSwitch", "RefEnter", "RefExit", "RefNextIteration"),
-    *("If", "Case", "While", "For", "PartitionedCall"),
-    *("StatelessIf", "StatelessCase", "StatelessWhile", "StatefulPartitionedCall"),
+    *(*PLACEHOLDERS, *IDENTITIES, *RESHAPES, *SHAPE_OPS),
+    *(*V1_CONTROL_FLOW, *FUNCTIONAL_CONTROL_FLOW, *CALLS),
+    *("Const", "NoOp", "ControlTrigger", "Einsum", "Bitcast"),
 )
 
 
@@ -49,14 +58,14 @@ def needs_kernel(op: str) -> bool:
 
 
 def has_float32_kernel(op: str, chip: Chip) -> bool:
-    """Whether --keep_dtype can keep such a node in float32, if only on the slower AI CPU."""
+    """Says whether --keep_dtype can keep such a node in float32, if only on the slower AI CPU."""
     support = op_support(op)
     return not needs_kernel(op) or support.ai_cpu or chip.family in support.ai_core_float32
 
 
 @functools.lru_cache(maxsize=None)
 def _table() -> dict[str, OpSupport]:
-    """ops.json has one entry for all the ops that share their facts."""
+    """Reads ops.json, which has one entry for all the ops that share their facts."""
     table = {}
     for group in json.loads(Path(__file__).with_name("ops.json").read_bytes()):
         support = OpSupport(

@@ -41,7 +41,7 @@ def remove_dead_branches(graph: Graph) -> Graph:
 
 
 def chosen_function(node: tf.NodeDef, condition: float) -> str:
-    """The function that an If or a Case calls. An index out of range means the last one."""
+    """Returns the function that an If or a Case calls. An index out of range means the last one."""
     if "branches" not in node.attr:
         return str(attribute(node, "then_branch" if condition else "else_branch").func.name)
     branches = node.attr["branches"].list.func
@@ -49,7 +49,7 @@ def chosen_function(node: tf.NodeDef, condition: float) -> str:
 
 
 def nesting_depths(graph: Graph) -> dict[str, int]:
-    """How deep inside v1 branches and loops each node's outputs are. Most graphs are all 0."""
+    """Returns how deep inside v1 branches and loops each node's outputs are."""
     depths = dict.fromkeys(graph.nodes, 0)
     for node in graph if graph.of_type(*SWITCHES, *ENTERS) else ():
         depths[node.name] = nesting_depth(node, graph.nodes, depths)
@@ -59,7 +59,7 @@ def nesting_depths(graph: Graph) -> dict[str, int]:
 def nesting_depth(
     node: tf.NodeDef, nodes: Mapping[str, tf.NodeDef], depths: Mapping[str, int]
 ) -> int:
-    """From the depths of the nodes before it."""
+    """Works out one node's depth from those of the nodes before it."""
     producers = [name for name in map(node_name, node.input) if name in depths]
     depth = max((depths[name] for name in producers), default=0)
     if node.op in (*SWITCHES, *ENTERS):
@@ -72,7 +72,7 @@ def nesting_depth(
 
 
 def outside_control_flow(graph: Graph, *ops: str) -> list[tf.NodeDef]:
-    """The nodes of these types that are in no v1 branch or loop, and so can read a new constant."""
+    """Lists the nodes of these types in no v1 branch or loop. Only they can read a new Const."""
     nodes = graph.of_type(*ops)
     depths = nesting_depths(graph) if nodes else {}
     return [node for node in nodes if not depths[node.name]]

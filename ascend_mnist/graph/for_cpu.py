@@ -28,7 +28,7 @@ _NEED_CHANNELS_LAST = (
 
 
 def for_cpu(graph: Graph) -> Graph:
-    """Each node keeps its name and its value."""
+    """Makes a graph runnable, and fast, on the CPU. Each node keeps its name and its value."""
     changed = [
         with_inputs(node, [node.input[0], graph.source(node.input[1]).name, *node.input[2:]])
         for node in _convolutions(graph)
@@ -42,7 +42,7 @@ def for_cpu(graph: Graph) -> Graph:
 
 
 def filters(graph: Graph) -> set[str]:
-    """Without AVX-512, oneDNN is 30 times slower unless a filter comes directly from a Const."""
+    """Names the filters. Without AVX-512, oneDNN is 30 times slower unless they are Consts."""
     return {node_name(node.input[1]) for node in _convolutions(graph)}
 
 
@@ -55,7 +55,7 @@ def _is_plain_constant(graph: Graph, edge: str) -> bool:
 
 
 def _between_transposes(graph: Graph, node: tf.NodeDef) -> Iterator[tf.NodeDef]:
-    """Without oneDNN, the CPU has these ops only with the channels last."""
+    """Moves the channels last, since without oneDNN the CPU has these ops in no other layout."""
     layout = _CHANNELS_LAST[node.attr["data_format"].s]
     order = np.array([0, *range(2, len(layout)), 1], np.int32)
     data = node.input[2 if node.op in TRANSPOSED_CONVOLUTIONS else 0]

@@ -39,7 +39,7 @@ def inline_calls(graph: Graph) -> Graph:
 
 
 def header_for(nodes: Iterable[tf.NodeDef], graph_def: tf.GraphDef) -> tf.GraphDef:
-    """The GraphDef's versions, and those of its functions that the nodes can reach."""
+    """Returns the GraphDef's versions, and those of its functions that the nodes can reach."""
     functions = {function.signature.name: function for function in graph_def.library.function}
     header = tf.GraphDef(versions=graph_def.versions)
     if functions:
@@ -68,7 +68,7 @@ def _without_calls(graph: Graph, calls: Collection[str]) -> Graph:
 
 
 def _free_scopes(graph: Graph, calls: Iterable[str]) -> dict[str, str]:
-    """A body goes into the scope of its call's name, and TensorFlow aborts if two names meet."""
+    """Renames each call whose name is a scope. Its body goes there, and a clash aborts."""
     scopes = {name[: slash.start()] for name in graph.nodes for slash in re.finditer("/", name)}
     return {name: graph.unused_name(f"{name}/body") for name in scopes.intersection(calls)}
 
@@ -103,7 +103,7 @@ class FunctionBody(NamedTuple):
 
 
 def function_body(graph: Graph, name: str) -> FunctionBody | None:
-    """None if the library lacks the function, or this TensorFlow lacks one of its ops."""
+    """Returns a function as plain nodes, or None if it is missing or has an unknown op."""
     function = next((f for f in graph.header.library.function if f.signature.name == name), None)
     if function is None or not all(op_definition(node.op) for node in function.node_def):
         return None

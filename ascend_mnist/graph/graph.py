@@ -61,16 +61,16 @@ class Graph:
         return [node for node in self if node.op in ops]
 
     def consumers(self, name: str) -> list[tf.NodeDef]:
-        """The nodes that read this one's data, once for each edge."""
+        """Lists the nodes that read this one's data, once for each edge."""
         return self._consumers.get(name, [])
 
     def value_readers(self, tensor: str) -> list[tf.NodeDef]:
-        """The nodes that need more of this one tensor than its shape."""
+        """Lists the nodes that need more of this one tensor than its shape."""
         readers = (n for n in self.consumers(node_name(tensor)) if n.op not in SHAPE_READERS)
         return [node for node in readers if tensor in map(plain_edge, node.input)]
 
     def only_consumer(self, name: str) -> tf.NodeDef | None:
-        """The one node that would notice a change in this one's value."""
+        """Returns the node's reader, if it has just one and is not an output."""
         consumers = self.consumers(name)
         return consumers[0] if len(consumers) == 1 and name not in self.outputs else None
 
@@ -85,27 +85,27 @@ class Graph:
         return const_value(node) if node.op == "Const" else None
 
     def ancestors(self, tensors: Iterable[str]) -> set[str]:
-        """These nodes and all whose data they need."""
+        """Returns these nodes and all whose data they need."""
         return reachable(tensors, lambda name: data_inputs(self.nodes[name]))
 
     def descendants(self, names: Iterable[str]) -> set[str]:
-        """These nodes and all that need their data."""
+        """Returns these nodes and all that need their data."""
         return reachable(names, lambda name: (node.name for node in self.consumers(name)))
 
     def value_ancestors(self, tensors: Iterable[str]) -> set[str]:
-        """As `ancestors`, without the nodes of which only the shape is needed."""
+        """Returns the ancestors, without the nodes of which only the shape is needed."""
         return reachable(
             tensors, lambda name: () if self[name].op in SHAPE_READERS else data_inputs(self[name])
         )
 
     def value_descendants(self, names: Iterable[str]) -> set[str]:
-        """As `descendants`, without the nodes that need only the shapes."""
+        """Returns the descendants, without the nodes that need only the shapes."""
         return reachable(
             names, lambda name: (n.name for n in self.consumers(name) if n.op not in SHAPE_READERS)
         )
 
     def results_read(self, name: str) -> list[str]:
-        """Those of a node's tensors that other nodes read."""
+        """Lists those of a node's tensors that other nodes read."""
         edges = (edge for node in self.consumers(name) for edge in data_inputs(node))
         ports = {port(edge) for edge in edges if node_name(edge) == name}
         return [edge_to(name, index) for index in sorted(ports)]
@@ -133,7 +133,7 @@ class Graph:
         return self._pruned(merged, self.outputs)
 
     def renamed(self, names: Mapping[str, str]) -> Graph:
-        """A node that already has one of the new names makes way."""
+        """Renames nodes. One that already has one of the new names gets another."""
         taken = [new for new in names.values() if new in self.nodes and new not in names]
         names = {**{name: self.unused_name(name) for name in taken}, **names}
         nodes = []

@@ -1,4 +1,4 @@
-"""A graph's inputs: their shapes, the `--input_shape` syntax, and seeded values for them."""
+"""A graph's inputs: their order, shapes and layout, and the `--input_shape` syntax."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ascend_mnist.graph.nodes import (
     rerouted,
     shape_from,
 )
-from ascend_mnist.graph.ops import LAYERS
+from ascend_mnist.graph.ops import ARITHMETIC, IDENTITIES, LAYERS
 from ascend_mnist.graph.samples import seeded_values
 from ascend_mnist.tensors import Shape, TensorSpec, shape_text
 
@@ -60,7 +60,7 @@ def declared_shape(graph: Graph, node: tf.NodeDef) -> Shape | None:
 
 
 def parse_input_shape(text: str) -> dict[str, Shape]:
-    """atc's syntax, `a:1,28,28,1;b:1,10`. A size of -1 stays unknown, and `c:` is a scalar."""
+    """Parses atc's `a:1,28,28,1;b:1,10`. A size of -1 stays dynamic, and `c:` is a scalar."""
     shapes = {}
     for item in filter(None, text.replace(" ", "").split(";")):
         name, _, sizes = item.rpartition(":")
@@ -72,12 +72,12 @@ def parse_input_shape(text: str) -> dict[str, Shape]:
 
 
 def sizes_text(shape: Shape) -> str:
-    """As in --input_shape."""
+    """Spells a shape as --input_shape does."""
     return ",".join("-1" if size is None else str(size) for size in shape)
 
 
 def with_input_shapes(graph: Graph, shapes: Mapping[str, Shape | None]) -> Graph:
-    """As in atc, naming a tensor that is no Placeholder cuts the graph there."""
+    """Gives inputs these shapes. As in atc, naming any other tensor cuts the graph there."""
     placeholders, reroute = [], {}
     for edge, shape in shapes.items():
         dtype = tensor_type(graph, edge)[0]
@@ -97,7 +97,7 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Shape | None]) -> Graph
 
 
 def tensor_type(graph: Graph, edge: str) -> tuple[tf.DType, Shape | None]:
-    """The type and the shape of a tensor that --input_shape names."""
+    """Returns the type and the shape of a tensor that --input_shape names."""
     name = node_name(edge)
     if name in graph.nodes and graph[name].op == "Placeholder" and not port(edge):
         dtype, shape = dtype_of(graph[name]), declared_shape(graph, graph[name])
@@ -120,7 +120,7 @@ def tensor_type(graph: Graph, edge: str) -> tuple[tf.DType, Shape | None]:
 
 
 def input_name(graph: Graph, edge: str) -> str:
-    """What a cut at this tensor is called: as its node, unless the node has other results too."""
+    """Names the input of a cut: as the tensor's node, unless that has other results too."""
     name = node_name(edge)
     if {edge, *graph.results_read(name)} == {name}:
         return name
@@ -147,14 +147,14 @@ def sample_inputs(graph: Graph, batch: int, side: int = 64) -> dict[str, np.ndar
 
 # What may lie between an input and its first layer, and leaves every axis in its place.
 _KEEPS_AXES = (
-    *("Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Maximum", "Minimum", "ClipByValue", "Neg"),
-    *("Cast", "Identity", "StopGradient", "Relu", "Relu6", "Tanh", "Sigmoid", "Log", "Abs", "Sqrt"),
+    *(*ARITHMETIC, *IDENTITIES),
+    *("Cast", "ClipByValue", "Neg", "Relu", "Relu6", "Tanh", "Sigmoid", "Log", "Abs", "Sqrt"),
     *("Pad", "PadV2", "MirrorPad", "Slice", "StridedSlice", "Split", "ConcatV2", "ReverseV2"),
 )
 
 
 def has_channels_first(graph: Graph, name: str, rank: int) -> bool:
-    """For an input of 4 or 5 dimensions. It follows the axes through any Transpose."""
+    """Reads the layout of a 4-D or 5-D input from its first layer, through any Transpose."""
     waiting = deque([(name, list(range(rank)))] if rank in (4, 5) else [])
     seen = {name}
     while waiting:

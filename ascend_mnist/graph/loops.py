@@ -20,7 +20,7 @@ class Loop:
 
 
 def find_loops(graph: Graph) -> list[Loop]:
-    """The outermost loops. It does not look inside functions."""
+    """Lists the outermost loops. It does not look inside functions."""
     frames = loop_frames(graph)
     members: dict[str, list[str]] = {}
     for name, around in frames.items():
@@ -38,7 +38,7 @@ def find_loops(graph: Graph) -> list[Loop]:
 
 
 def loop_frames(graph: Graph) -> dict[str, Frames]:
-    """For every node. An Enter and an Exit both count as inside their loop."""
+    """Returns the v1 loops around each node. An Enter and an Exit are inside their loop."""
     frames: dict[str, Frames] = {}
     of_results: dict[str, Frames] = {}
     for node in graph:

@@ -1,4 +1,4 @@
-"""Reading and making single nodes. An edge is `name`, `name:port`, or `^name` for control."""
+"""Reads and makes single nodes. An edge is `name`, `name:port`, or `^name` for control."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def node_name(edge: str) -> str:
 
 
 def port(edge: str) -> int:
-    """-1 for a control edge, as in TensorFlow."""
+    """Returns which output an edge reads. That is -1 for a control edge, as in TensorFlow."""
     index = edge.partition(":")[2]
     return -1 if edge.startswith("^") else int(index) if index.isdigit() else 0
 
 
 def edge_to(name: str, index: int) -> str:
-    """The one spelling of a tensor's name: port 0 is left out."""
+    """Returns the one spelling of a tensor's name, in which port 0 is left out."""
     return f"{name}:{index}" if index else name
 
 
@@ -58,7 +58,7 @@ def control_inputs(node: tf.NodeDef) -> list[str]:
 
 
 def attribute(node: tf.NodeDef, name: str) -> tf.AttrValue:
-    """An empty value if it is absent. `node.attr[name]` would add it to the node."""
+    """Returns an attribute, or an empty value. `node.attr[name]` would add it to the node."""
     return node.attr[name] if name in node.attr else tf.AttrValue()
 
 
@@ -90,7 +90,7 @@ def writes_variable(node: tf.NodeDef) -> bool:
 
 
 def dtype_of(node: tf.NodeDef) -> tf.DType:
-    """For a Placeholder or a Const."""
+    """Returns the type of a Placeholder or a Const."""
     return tf.as_dtype(attribute(node, "dtype").type or tf.float32)
 
 
@@ -130,7 +130,7 @@ def type_attr(dtype: tf.DType) -> tf.AttrValue:
 
 
 def new_const(name: str, value: np.ndarray, control: Sequence[str] = ()) -> tf.NodeDef:
-    """Always with its full content: older converters refuse TensorFlow's compact forms."""
+    """Makes a Const with its full content, as older converters refuse the compact forms."""
     node = new_node("Const", name, control, dtype=type_attr(value.dtype))
     tensor = node.attr["value"].tensor
     tensor.dtype = node.attr["dtype"].type
@@ -145,7 +145,7 @@ def new_placeholder(name: str, dtype: tf.DType, shape: Shape | None) -> tf.NodeD
 
 
 def as_identity(node: tf.NodeDef, tensor: str) -> tf.NodeDef:
-    """A stand-in for the node that passes `tensor` on. It keeps the name, so no reader changes."""
+    """Returns an Identity of `tensor` with the node's name, so that no reader changes."""
     dtype = node.attr["T" if "T" in node.attr else "dtype"]
     return new_node("Identity", node.name, [tensor, *control_inputs(node)], T=dtype)
 
@@ -163,7 +163,7 @@ def with_inputs(node: tf.NodeDef, inputs: Iterable[str]) -> tf.NodeDef:
 
 
 def rerouted(node: tf.NodeDef, reroute: Mapping[tuple[str, int], str]) -> tf.NodeDef:
-    """The node, reading the given tensor in place of each (node, port)."""
+    """Returns the node, reading the given tensor in place of each (node, port)."""
     inputs = [reroute.get((node_name(edge), port(edge)), edge) for edge in node.input]
     return node if inputs == node.input else with_inputs(node, inputs)
 
@@ -175,7 +175,7 @@ def has_one_result(node: tf.NodeDef) -> bool:
 
 
 def result_type(node: tf.NodeDef) -> tf.DType | None:
-    """None unless the node has one result."""
+    """Returns the type of a node's output, or None unless it has exactly one."""
     if not has_one_result(node):
         return None
     (result,) = op_definition(node.op).output_arg

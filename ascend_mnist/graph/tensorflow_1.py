@@ -24,7 +24,7 @@ def in_tensorflow_1(op: str) -> bool:
 
 
 def new_attributes(node: tf.NodeDef) -> list[str]:
-    """Those that stop the node from loading in TensorFlow 1.15."""
+    """Lists the attributes that stop the node from loading in TensorFlow 1.15."""
     old = _tensorflow_1_ops().get(node.op)
     if old is None:
         return []
@@ -32,14 +32,14 @@ def new_attributes(node: tf.NodeDef) -> list[str]:
 
 
 def missing_defaults(node: tf.NodeDef) -> dict[str, tf.AttrValue]:
-    """The attributes of 1.15 that the node leaves out. atc fills in none of them."""
+    """Returns the attributes of 1.15 that the node leaves out. atc fills in none of them."""
     old = _tensorflow_1_ops().get(node.op, ())
     defaults = _defaults(node.op)
     return {name: defaults[name] for name in defaults if name in old and name not in node.attr}
 
 
 def without_new_defaults(node: tf.NodeDef) -> tf.NodeDef:
-    """A new attribute that is not at its default changes the result, so it stays."""
+    """Drops the attributes that 1.15 lacks. One that is not at its default stays."""
     defaults = {**_NEWER_DEFAULTS, **_defaults(node.op)}
     idle = [name for name in new_attributes(node) if node.attr[name] == defaults.get(name)]
     if idle:
@@ -58,6 +58,6 @@ def _defaults(op: str) -> dict[str, tf.AttrValue]:
 
 @functools.lru_cache(maxsize=None)
 def _tensorflow_1_ops() -> dict[str, frozenset[str]]:
-    """Each op, with the names of its attributes."""
+    """Returns each op, with the names of its attributes."""
     rows = json.loads(Path(__file__).with_name("tensorflow_1_ops.json").read_bytes())
     return {op: frozenset(names.split()) for op, names in rows.items()}

@@ -199,7 +199,7 @@ def _with_norm_folded(graph: Graph, layer: tf.NodeDef) -> list[tf.NodeDef]:
 
 
 def _channel_layout(layer: tf.NodeDef, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape in which one number for each output channel lines up with the weights."""
+    """Returns the shape in which one number for each output channel lines up with the weights."""
     if layer.op == "DepthwiseConv2dNative":
         return shape[-2:]
     if layer.op == "Conv2DBackpropInput" or attribute(layer, "transpose_b").b:

@@ -73,7 +73,7 @@ def clamp_masks(graph: Graph, notes: Notes) -> Graph:
 
 
 def _keeps_softmax(graph: Graph, node: tf.NodeDef) -> bool:
-    """Hugging Face's models add 1e-9 to every score."""
+    """Says whether a node leaves Softmax's result alone, as Hugging Face's + 1e-9 does."""
     shift = graph.constant(node.input[1]) if node.op in ADDS else None
     is_small_shift = shift is not None and shift.size == 1 and abs(shift.item()) < 1
     return is_small_shift or node.op in ("Cast", "Reshape")

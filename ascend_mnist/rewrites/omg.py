@@ -52,7 +52,7 @@ def flatten_5d_broadcasts(graph: Graph, notes: Notes) -> Graph:
 
 
 def _repeats(operand: Shape, result: Shape, axis: int) -> list[int]:
-    """Two axes merge only if the operand spans both or neither. A Tile makes it span both."""
+    """Returns the Tile that lets two axes merge: the operand must span both, or neither."""
     repeats = [1] * 5
     if operand[axis : axis + 2] != (1, 1):
         for index in (axis, axis + 1):

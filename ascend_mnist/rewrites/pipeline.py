@@ -96,7 +96,7 @@ def rewrite_for_ascend(
 
 
 def _simplify(work: _Work, notes: Notes, most_bytes: int, with_shapes: bool = True) -> None:
-    """Each of these can uncover work for the others, so they repeat until none has any."""
+    """Repeats the rewrites that uncover work for each other, until none has any."""
     before = None
     while work.graph is not before:
         before = work.graph

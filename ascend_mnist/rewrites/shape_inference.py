@@ -73,11 +73,11 @@ class DynamicSize:
 Size = Union[int, DynamicSize]
 
 
-def product(sizes: Iterable[Size]) -> Size:
+def _product(sizes: Iterable[Size]) -> Size:
     return functools.reduce(operator.mul, sizes, 1)
 
 
-def quotient(total: Size, part: Size) -> Size | None:
+def _quotient(total: Size, part: Size) -> Size | None:
     """Divides two sizes. Returns None unless that is exact for every value of the unknowns."""
     total, part = (s if isinstance(s, DynamicSize) else DynamicSize((), s) for s in (total, part))
     if not part.factor or total.factor % part.factor:
@@ -115,7 +115,7 @@ class Inferred:
     @property
     def count(self) -> int | None:
         """The number of its elements."""
-        count = None if self.shape is None else product(self.shape)
+        count = None if self.shape is None else _product(self.shape)
         return count if isinstance(count, int) else None
 
     @property
@@ -129,10 +129,8 @@ class Inferred:
 
     @property
     def tensor_shape(self) -> tf.TensorShape:
-        sizes = self.shape and [
-            None if isinstance(size, DynamicSize) else size for size in self.shape
-        ]
-        return tf.TensorShape(sizes)
+        sizes = [None if isinstance(size, DynamicSize) else size for size in self.shape or ()]
+        return tf.TensorShape(None if self.shape is None else sizes)
 
     def integers(self) -> np.ndarray | None:
         """Returns any small tensor of integers in the form of `partial_value`."""
@@ -169,7 +167,7 @@ class Inference:
         return self._results.get(name, [])
 
     def add(self, node: tf.NodeDef) -> None:
-        """Its producers must have been added before."""
+        """Infers a node's outputs. Its producers must have been added before."""
         self._results[node.name] = self._learn(node, [self[edge] for edge in data_inputs(node)])
 
     def _learn(self, node: tf.NodeDef, inputs: list[Inferred]) -> list[Inferred]:
@@ -184,7 +182,7 @@ class Inference:
             return inputs
         if node.op == "Switch":
             return inputs[:1] * 2
-        if any(known.dtype is None for known in inputs) or op_definition(node.op) is None:
+        if any(each.dtype is None for each in inputs) or op_definition(node.op) is None:
             is_loop_variable = node.op == "Merge"  # whose shape may change from step to step
             return [Inferred(inputs[0].dtype)] if is_loop_variable else []
         results = self._fixed_shapes(node, inputs) or _result_shapes(self._shapes, node, inputs)
@@ -194,8 +192,8 @@ class Inference:
         return _with_values(self.run_op, node, inputs, results)
 
     def _fixed_shapes(self, node: tf.NodeDef, inputs: list[Inferred]) -> list[Inferred] | None:
-        """A short cut for a loop's counter: the shapes that do not depend on its value."""
-        if any(known.value is None for known in inputs):
+        """Returns shapes that hold for any value, so that a loop's counter hits the cache."""
+        if any(each.value is None for each in inputs):
             return None
         results = self._shapes(node, [_Operand(f.dtype, f.fixed_shape) for f in inputs]) or []
         fixed = [
@@ -264,7 +262,7 @@ def _result_shapes(
     A size is fixed only if TensorFlow finds it while the dynamic sizes are unknown. A second try,
     with a marker for each dynamic size, shows which of them pass through unchanged.
     """
-    results = shapes_of(node, [_operand(known, {}) for known in inputs])
+    results = shapes_of(node, [_operand(each, {}) for each in inputs])
     if results is None:
         return None
     shapes: list[Sequence[Size | None] | None] = [shape for _, shape in results]
@@ -272,7 +270,7 @@ def _result_shapes(
         shapes = [_reshaped(*inputs)]
     elif any(None in (shape or ()) for shape in shapes):
         markers = dict(zip(_dynamic_sizes(inputs), itertools.count(_FIRST_MARKER, _MARKER_STEP)))
-        marked = shapes_of(node, [_operand(known, markers) for known in inputs])
+        marked = shapes_of(node, [_operand(each, markers) for each in inputs])
         if marked:
             sizes = {marker: size for size, marker in markers.items()}
             shapes = [_unmarked(a, b, sizes) for (_, a), (_, b) in zip(results, marked)]
@@ -285,7 +283,7 @@ def _result_shapes(
 def _with_dynamic_sizes(
     tensor: str, shape: Sequence[Size | None] | None
 ) -> tuple[Size, ...] | None:
-    """Each unknown size becomes a new DynamicSize."""
+    """Makes a new DynamicSize of each unknown size."""
     if shape is None:
         return None
     return tuple(
@@ -303,16 +301,15 @@ def _reshaped(tensor: Inferred, target: Inferred) -> list[Size | None] | None:
         others = [size for size in sizes if size != -1]
         rest = None
         if tensor.shape is not None and None not in others:
-            rest = quotient(product(tensor.shape), product(others))
+            rest = _quotient(_product(tensor.shape), _product(others))
         sizes[sizes.index(-1)] = rest
     return sizes
 
 
 def _dynamic_sizes(inputs: Sequence[Inferred]) -> list[DynamicSize]:
-    sizes = [size for known in inputs for size in known.shape or ()]
-    sizes += [
-        s for known in inputs if known.partial_value is not None for s in known.partial_value.flat
-    ]
+    sizes = [size for each in inputs for size in each.shape or ()]
+    for each in inputs:
+        sizes += [] if each.partial_value is None else list(each.partial_value.flat)
     return list(dict.fromkeys(size for size in sizes if isinstance(size, DynamicSize)))
 
 
@@ -342,47 +339,40 @@ def _with_values(
     """Adds values to the types and shapes in `results`, where they are small and known."""
     if node.op in SHAPE_OPS:
         return [_read_shape(node.op, *pair) for pair in zip(inputs, results)]
-    if not any(known.value is not None or known.partial_value is not None for known in inputs):
+    if not any(each.value is not None or each.partial_value is not None for each in inputs):
         return results
-    if not all(known.is_small for known in results):
+    if not all(each.is_small for each in results):
         return results
-    given = [known.value for known in inputs if known.value is not None]
+    given = [each.value for each in inputs if each.value is not None]
     if len(given) == len(inputs):
         counting = _COUNTING.get(node.op)
-        values = [np.asarray(counting(*given))] if counting else run_op(node, given)
-        if values is not None:
-            return [
-                Inferred(known.dtype, value.shape, value) for known, value in zip(results, values)
-            ]
-    elif all(known.dtype in (tf.int32, tf.int64) for known in results):
-        values = (
-            _moved(run_op, node, inputs) if node.op in _MOVED_INPUTS else _computed(node, inputs)
-        )
-        if values is not None:
-            return [
-                Inferred.of_integers(known.dtype, value) for known, value in zip(results, values)
-            ]
-    return results
+        values = [np.asarray(counting(*given))] if counting else run_op(node, given) or []
+        found = [Inferred(each.dtype, value.shape, value) for each, value in zip(results, values)]
+    elif all(each.dtype in (tf.int32, tf.int64) for each in results):
+        is_move = node.op in _MOVED_INPUTS
+        values = _moved(run_op, node, inputs) if is_move else _computed(node, inputs)
+        found = [Inferred.of_integers(each.dtype, value) for each, value in zip(results, values)]
+    else:
+        return results
+    return found or results
 
 
 def _read_shape(op: str, tensor: Inferred, result: Inferred) -> Inferred:
     if tensor.shape is None:
         return result
-    value = {"Rank": len(tensor.shape), "Size": product(tensor.shape)}.get(op, tensor.shape)
+    value = {"Rank": len(tensor.shape), "Size": _product(tensor.shape)}.get(op, tensor.shape)
     return Inferred.of_integers(result.dtype, np.array(value, object))
 
 
-def _moved(
-    run_op: OpRunner, node: tf.NodeDef, inputs: Sequence[Inferred]
-) -> list[np.ndarray] | None:
-    """TensorFlow moves each item's position in a table, and we look the items up again."""
+def _moved(run_op: OpRunner, node: tf.NodeDef, inputs: Sequence[Inferred]) -> list[np.ndarray]:
+    """Moves partly known integers: TensorFlow moves their positions, and we look them up."""
     table: list[Any] = []
     values = []
     moved = range(len(inputs))[_MOVED_INPUTS[node.op]]
     for index, known in enumerate(inputs):
         value = known.integers() if index in moved else known.value
         if value is None or known.dtype is None:
-            return None
+            return []
         if index in moved:
             positions = len(table) + np.arange(value.size).reshape(value.shape)
             table += list(value.flat)
@@ -390,13 +380,13 @@ def _moved(
         values.append(value)
     results = run_op(node, values)
     items = np.array(table, object)
-    return None if results is None else [np.array(items[result], object) for result in results]
+    return [np.array(items[result], object) for result in results or ()]
 
 
-def _computed(node: tf.NodeDef, inputs: Sequence[Inferred]) -> list[np.ndarray] | None:
-    operands = [value for value in (known.integers() for known in inputs) if value is not None]
+def _computed(node: tf.NodeDef, inputs: Sequence[Inferred]) -> list[np.ndarray]:
+    operands = [value for value in (each.integers() for each in inputs) if value is not None]
     if len(operands) < len(inputs):
-        return None
+        return []
     if node.op == "Cast":
         return operands
     if node.op == "Mul":
@@ -404,12 +394,12 @@ def _computed(node: tf.NodeDef, inputs: Sequence[Inferred]) -> list[np.ndarray] 
     if node.op == "Prod" and operands[0].ndim == 1 and operands[1].size == 1:
         total = np.array(_times(*operands[0]), object)
         return [total.reshape(1) if attribute(node, "keep_dims").b else total]
-    return None
+    return []
 
 
 def _times(*factors: Any) -> Any:
-    """A DynamicSize is never negative, so a negative factor makes the product unknown."""
+    """Multiplies sizes. A DynamicSize is never negative, so such a product is unknown."""
     if None in factors:
         return None
-    total = product(factors)
+    total = _product(factors)
     return None if isinstance(total, DynamicSize) and total.factor < 0 else total

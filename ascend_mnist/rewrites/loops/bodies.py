@@ -107,7 +107,10 @@ def _as_steps(
 
 
 def _frame_parts(frame: Frame, frames: Mapping[str, Frames]) -> LoopParts:
-    """Each variable is Merge(Enter, NextIteration), which a Switch sends to the body or an Exit."""
+    """Reads a v1 loop.
+
+    Each variable is Merge(Enter, NextIteration), which a Switch sends to the body or an Exit.
+    """
     own = {node.name: node for node in frame.nodes if len(frames[node.name]) == frame.depth}
     enters = {name: node for name, node in own.items() if node.op in ENTERS}
     merges = [n for n in own.values() if n.op == "Merge" and node_name(n.input[0]) in enters]

@@ -101,7 +101,7 @@ class Scope:
         return f"{self._prefix}{name}{self._suffix}"
 
     def __getitem__(self, edge: str) -> str:
-        """A control edge stays one. A node with no copy is taken to have kept its name."""
+        """Returns the edge in the flat graph. A node with no copy has kept its name."""
         name, index = node_name(edge), port(edge)
         tensor = self._tensors.get((name, max(index, 0)))
         if index < 0:
@@ -142,7 +142,7 @@ class Walk:
         self._unrolled_nodes = 0
 
     def take(self, step: Step, scope: Scope) -> None:
-        """Raises MustStay for a loop that cannot be unrolled."""
+        """Writes one node, or all steps of a loop. Raises MustStay if it cannot."""
         if isinstance(step, Frame):
             self._loop(self._bodies.of_frame(step), scope)
         elif step.op == "Merge":
@@ -231,7 +231,7 @@ class Walk:
             raise MustStay(_DEPENDS_ON_DATA)
 
     def _copy(self, node: tf.NodeDef, inputs: list[str], scope: Scope) -> tf.NodeDef:
-        """What is the same in every step, such as a weight, is written once."""
+        """Writes a node. What is the same in every step, such as a weight, is written once."""
         flat, key = self._flat, (id(node), tuple(inputs))
         name = self._copies.get(key)
         if name is None:
