@@ -161,7 +161,7 @@ class Preparation:
 
     def _digit(self, picture: Picture) -> Image.Image | None:
         from ascend_mnist.pictures import decode
-        from ascend_mnist.pictures.handwriting.digits import WORKING_SIDE, to_mnist
+        from ascend_mnist.pictures.handwriting import WORKING_SIDE, to_mnist
 
         digit = to_mnist(decode.read_picture(picture, WORKING_SIDE // 2))
         return None if digit is None else Preparation(*self.shape)._fitted(digit)

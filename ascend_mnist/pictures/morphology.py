@@ -13,7 +13,7 @@ def resized(values: np.ndarray, longer_side: int) -> np.ndarray:
 
 
 def dilated(values: np.ndarray, radius: int) -> np.ndarray:
-    """The maximum within a square around each pixel."""
+    """Takes the maximum within a square around each pixel."""
     return _window_maxima(np.pad(values, radius, "edge"), 2 * radius + 1)
 
 
@@ -63,32 +63,33 @@ def bounds(mask: np.ndarray) -> tuple[slice, slice]:
 
 
 def blurred(values: np.ndarray) -> np.ndarray:
-    """Each pixel mixed with its neighbours, as 1:2:1 in both directions."""
+    """Mixes each pixel with its neighbours, as 1:2:1 in both directions."""
     values = np.pad(values, 1, "edge")
     rows = values[:-2] + 2 * values[1:-1] + values[2:]
     return np.asarray((rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]) / 16)
 
 
 def local_mean(padded: np.ndarray, radius: int) -> np.ndarray:
-    """The mean within a square around each pixel, of values that were padded by `radius`."""
+    """Takes the mean within a square around each pixel, of values that were padded by `radius`."""
     width = 2 * radius + 1
     sums = np.pad(padded, (1, 0)).cumsum(axis=0, dtype=float).cumsum(axis=1)
     rows = sums[width:] - sums[:-width]
     return np.asarray((rows[:, width:] - rows[:, :-width]) / width**2)
 
 
-def steepness(values: np.ndarray) -> np.ndarray:
-    """How fast the values change at each pixel."""
+def gradient_magnitude(values: np.ndarray) -> np.ndarray:
     values = np.pad(values, 1, "edge")
     down, across = values[2:, 1:-1] - values[:-2, 1:-1], values[1:-1, 2:] - values[1:-1, :-2]
     return np.asarray(np.sqrt(down * down + across * across) / 2)
 
 
 def sharpness(values: np.ndarray, radius: int) -> np.ndarray:
-    """Steepness, without that of slopes which are wider than the radius."""
-    return steepness(values - local_mean(np.pad(values, radius, "edge"), radius)).astype(np.float32)
+    """Returns the gradient magnitude, without that of slopes which are wider than the radius."""
+    return gradient_magnitude(values - local_mean(np.pad(values, radius, "edge"), radius)).astype(
+        np.float32
+    )
 
 
 def border(values: np.ndarray) -> np.ndarray:
-    """The outermost pixels."""
+    """Returns the outermost pixels."""
     return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
