@@ -1,4 +1,4 @@
-"""Opens a --source: a picture, a folder of pictures, an .npy, or an .npz keyed by input name."""
+"""Opens the values for a graph's inputs: those of --source, or the test split of --data."""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ from typing import Sequence
 import numpy as np
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.pictures import arrays, decode
+from ascend_mnist.files.description import describe
+from ascend_mnist.files.manifest import model_of
+from ascend_mnist.pictures import arrays, decode, mnist
+from ascend_mnist.pictures.dataset import load_dataset
 from ascend_mnist.pictures.folders import read_pictures, unused_files
 from ascend_mnist.pictures.preparation import KERAS_WHITE, Preparation
+from ascend_mnist.pictures.recorded_data import find_dataset
 from ascend_mnist.pictures.stored import (
+    as_labels,
     class_name,
     left_out,
     listed,
@@ -100,10 +105,10 @@ def open_source(
     fit: str | None = None,
     labels: Path | None = None,
 ) -> Source:
-    """Opens the values for a graph's inputs. No picture is decoded yet.
+    """Opens a picture, a folder of pictures, an .npy, or an .npz keyed by input name.
 
-    `class_names` and `preparation` are the model's own, where they are recorded. The rest are the
-    flags of those names.
+    No picture is decoded yet. `class_names` and `preparation` are the model's own, where they are
+    recorded. The rest are the flags of those names.
     """
     if not path.exists():
         raise InputError(f"--source: {path} does not exist.")
@@ -138,6 +143,51 @@ def open_source(
     return source
 
 
+def open_test_split(
+    graph: Path,
+    data: Path | None,
+    inputs: Sequence[TensorSpec] = (),
+    *,
+    resize: str | None = None,
+    fit: str | None = None,
+    labels: Path | None = None,
+) -> Source:
+    """Loads the test split of `data`, prepared for the graph, which need not exist yet.
+
+    With no `data`, a model that `train` wrote gets its own test split, unless it reads digits.
+    Any other gets MNIST's.
+    """
+    model, known = model_of(graph), describe(graph)
+    steps = known.preparation
+    is_fixed = len(inputs) == 1 and inputs[0].shape and None not in inputs[0].shape[1:]
+    if data and (steps or is_fixed):
+        steps = _with_flags(steps or preparation_for(inputs[0]), resize, fit)
+    reads_digits = steps and steps.fit == "handwriting" and steps.shape == mnist.SHAPE
+    if model and not data and not (reads_digits and tuple(known.class_names) == mnist.DIGITS):
+        dataset = find_dataset(model, graph.parent.parent)
+    else:
+        names = known.class_names if model else None
+        dataset = load_dataset(
+            data, None, names, labels=labels, resize=resize, fit=fit, preparation=steps
+        )
+
+    are_names = model or dataset.class_folders
+    classes = np.array(dataset.class_names) if are_names else as_labels(dataset.class_names)
+    numbers, names = _class_numbers(classes, known.class_names or dataset.class_folders)
+    if numbers == list(range(len(numbers))):
+        names = names or list(dataset.class_names)
+    name = f"the {'test' if dataset.has_test else 'validation'} split"
+    return Source(
+        name,
+        [dataset.test.images],
+        [numbers[label] for label in dataset.test.labels],
+        names,
+        [],
+        dataset.preparation,
+        dataset.left_out,
+    )
+
+
 def preparation_for(
     graph_input: TensorSpec,
     recorded: Preparation | None = None,
@@ -146,6 +196,10 @@ def preparation_for(
 ) -> Preparation:
     """Returns the model's recorded preparation, or else Keras's, with the flags' changes."""
     steps = recorded or Preparation(*_picture_shape(graph_input), white=KERAS_WHITE)
+    return _with_flags(steps, resize, fit)
+
+
+def _with_flags(steps: Preparation, resize: str | None, fit: str | None) -> Preparation:
     return replace(steps, resize=resize or steps.resize, fit=fit or steps.fit)
 
 

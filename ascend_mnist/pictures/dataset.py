@@ -60,6 +60,7 @@ class Dataset:
     class_names: tuple[str, ...]
     preparation: Preparation  # record it with the model
     left_out: Sequence[str] = ()  # sentences that name what was not used
+    class_folders: Sequence[str] = ()  # as Keras numbers them, if the classes are folders
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -166,7 +167,8 @@ def load_dataset(
         raise InputError(
             f"The images in {path} are blank, or nearly so. Pixels run from 0 to 255, or 0 to 1."
         )
-    return Dataset(*splits, classes, steps, () if path == MNIST_FOLDER else notes)
+    notes = [] if path == MNIST_FOLDER else notes
+    return Dataset(*splits, classes, steps, notes, stored.class_folders)
 
 
 def _read(path: Path, labels: Path | None, class_names: Sequence[str]) -> Stored:
@@ -257,8 +259,8 @@ def _load_arrays(path: Path, stored: Stored, steps: Preparation) -> tuple[Images
     """Returns the prepared images, and the stored value that meant white."""
     values = {name: arrays.load_images(array) for name, array in stored.arrays.items()}
     white: float = _common_white(path, {name: [each] for name, each in values.items()})
-    if steps.white and steps.white > 255:  # darker data must not look brighter to a trained model
-        white = decode.white_of(values["train"], steps.white)
+    if steps.white and steps.white > 255 and (white > 255 or values["train"].dtype == np.uint16):
+        white = steps.white  # darker data must not look brighter to a trained model
     images = {}
     for name, each in values.items():
         pixels = decode.scaled(each, white)

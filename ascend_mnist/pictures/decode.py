@@ -216,7 +216,7 @@ def least_white(peak: float, dtype: np.dtype) -> int:
 def white_of(values: np.ndarray, recorded: float) -> float:
     """Returns the white of new values: the recorded one, unless they cannot be on its scale."""
     least = least_white(float(values.max()), values.dtype)
-    if values.dtype.kind == "f" and (least == 1 or recorded <= 255):
+    if values.dtype.kind == "f" and least <= 255 and (least == 1 or recorded not in WHITES[2:4]):
         return least
     if values.dtype.itemsize == 1:
         return 1 if least == recorded == 1 else 255

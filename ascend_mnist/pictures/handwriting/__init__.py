@@ -67,7 +67,7 @@ def to_mnist(picture: Image.Image) -> np.ndarray | None:
 
 
 def _clearest_channel(picture: Image.Image) -> np.ndarray:
-    """Returns the channel with the most edges, from 0 to 1. In grey, red ink can vanish on green."""
+    """Returns the channel with the most edges, from 0 to 1. In grey, red on green can vanish."""
     if np.max(picture.getextrema()) < 16:  # a mask of 0s and 1s, or only its low bits are used
         picture = ImageOps.autocontrast(picture)
     picture = picture.reduce(math.ceil(max(picture.size) / WORKING_SIDE))
