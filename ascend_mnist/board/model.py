@@ -12,9 +12,15 @@ import numpy as np
 from ascend_mnist.board.bins import Feeding
 from ascend_mnist.board.folders import DTYPES, Latency, Show, run_folder, show_nothing
 from ascend_mnist.errors import COMMAND, InputError
-from ascend_mnist.graph.data_dependent import outputs_before_nms
+from ascend_mnist.graph.data_dependent import nms_nodes, outputs_before_nms
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.inputs import graph_inputs, parse_input_shape, with_input_shapes
+from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.inputs import (
+    graph_inputs,
+    parse_input_shape,
+    with_input_shapes,
+    with_open_batches_at,
+)
 from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.nodes import new_placeholder
 from ascend_mnist.graph.ops import VARIABLES
@@ -43,8 +49,15 @@ class Model:
         return replace(self, graph=graph)
 
     def before_nms(self) -> Model:
-        """Cuts a detector in front of its NMS, where the order of boxes has no meaning yet."""
-        outputs = outputs_before_nms(self.graph)
+        """Cuts a detector in front of its NMS, where the order of boxes has no meaning yet.
+
+        It also cuts in front of any other op that makes an output's size depend on the data.
+        """
+        imported = Imported(with_open_batches_at(self.graph, 1))
+        shapes = map(imported.shape, self.graph.outputs)
+        if not nms_nodes(self.graph) and all(s is not None and None not in s for s in shapes):
+            return self
+        outputs = outputs_before_nms(self.graph, imported)
         return replace(self, graph=self.graph.pruned_to(outputs)) if outputs else self
 
     @contextlib.contextmanager

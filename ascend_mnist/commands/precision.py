@@ -42,6 +42,7 @@ def main(argv: list[str]) -> int:
 
     whole = load_model(flags.graph)
     feeding = feeding_from(flags, whole)
+    whole = whole.with_shapes(feeding.shapes)
     model = whole.before_nms()
     with tempfile.TemporaryDirectory() as scratch, progress() as show:
         folder = Path(scratch, "float32")
