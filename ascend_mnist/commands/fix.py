@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ascend_mnist.commands.command import new_parser
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
 from ascend_mnist.commands.graph_report import add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
@@ -16,22 +16,29 @@ from ascend_mnist.loaders.file_kinds import require_model_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.fixer.report import FixReport
+    from ascend_mnist.fixer.steps import FixReport
 
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    finish_publishing_near(flags.model)
-    if flags.model.is_file():
-        require_model_file(flags.model)
     try:
         report = _fix(flags)
     except CommandError as error:
+        if flags.json:
+            checked = getattr(error, "report", None)  # there is one if check's errors remain
+            fields = checked.to_fields() if checked else {}
+            print(json.dumps({**fields, "ok": False, "error": str(error)}, indent=2))
         if not flags.output.is_file():
             raise
         raise type(error)(f"{error}\nNothing was written: {flags.output} is as it was.") from error
-    print(f"{_changes(report)}\nWrote {flags.output}\n\n{report_text(report)}")
-    return 0
+    if flags.json:
+        print(json.dumps(report.to_fields(flags.strict), indent=2))
+    else:
+        wrote = (
+            f"Wrote {flags.output}. Largest difference from the original: {report.difference:.3g}"
+        )
+        print("\n".join([*report.changes, wrote, "", report_text(report)]))
+    return 0 if report.is_ok(flags.strict) else 1
 
 
 def add_fix_flags(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +57,17 @@ def add_fix_flags(parser: argparse.ArgumentParser) -> None:
         help="a fixed value for an input",
     )
     parser.add_argument("--signature", metavar="NAME", help="which one of a SavedModel to take")
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE.npz",
+        help="your own rows, by input name, to compare on too",
+    )
 
 
 def fix_keywords(flags: argparse.Namespace) -> dict[str, Any]:
     """Turns the flags of `add_fix_flags` that the user gave into keywords of `ascend_mnist.fix`."""
-    names = ("outputs", "input_shape", "set", "signature")
+    names = ("outputs", "input_shape", "set", "signature", "inputs")
     return {name: getattr(flags, name) for name in names if getattr(flags, name)}
 
 
@@ -64,35 +77,20 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--output", type=Path, required=True, help="the .pb to write")
     add_fix_flags(parser)
     add_chip_flags(parser)
+    add_verdict_flags(parser)
     return parser
 
 
 def _fix(flags: argparse.Namespace) -> FixReport:
-    _show_step("Starting TensorFlow")
-    try:
+    finish_publishing_near(flags.model)
+    if flags.model.is_file():
+        require_model_file(flags.model)
+    with progress() as show:
+        show("Starting TensorFlow")
         expect_single_runs()
         load_tensorflow()
         from ascend_mnist.fixer.api import fix
 
+        chip = {"soc_version": flags.soc_version, "target": flags.target}
         with memory_limit(flags.model):
-            return fix(**vars(flags), progress=_show_step)
-    finally:
-        _show_step("")
-
-
-def _show_step(step: str) -> None:
-    """Only on a terminal, where each step overwrites the last."""
-    if sys.stderr.isatty():
-        print(f"{step:40}", end="\r", file=sys.stderr, flush=True)
-
-
-def _changes(report: FixReport) -> str:
-    before, after = report.ops_before, report.ops_after
-    lines = list(report.changes)
-    lines.append(f"Rewrites: {', '.join(report.rewrites).replace('_', ' ') or 'none needed'}")
-    lines.append(f"Nodes: {sum(before.values()):,} -> {sum(after.values()):,}")
-    for verb, counts in (("Removed", before - after), ("Added", after - before)):
-        if counts:
-            lines.append(f"{verb}: " + ", ".join(f"{n} {op}" for op, n in counts.most_common()))
-    lines.append(f"Largest difference from the original, on seeded inputs: {report.difference:.3g}")
-    return "\n".join(lines)
+            return fix(flags.model, flags.output, **fix_keywords(flags), **chip, progress=show)

@@ -1,4 +1,4 @@
-"""Ends a command whose model takes more memory than its shapes foretold."""
+"""Ends a command whose model takes more memory than its shapes show."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _COPIES_OF_WEIGHTS = 12  # the original, the result, their files and their sessi
 
 @contextlib.contextmanager
 def memory_limit(model: Path) -> Iterator[None]:
-    """A size can depend on the data, and nothing stops an op from inside. So a thread watches."""
+    """Watches the memory from a thread: a size can depend on the data, and no op can be stopped."""
     from ascend_mnist.graph.limits import MB, MOST_TENSOR_BYTES, SMALLER_SHAPE
 
     done = threading.Event()
@@ -46,7 +46,7 @@ def _memory() -> int:
 
 
 def _bytes_on_disk(model: Path) -> int:
-    """Of the largest file that may hold the model's weights."""
+    """Returns the size of the largest file that may hold the model's weights."""
     if model.name.startswith(("saved_model.", "checkpoint")) and model.is_file():
         model = model.parent
     # A checkpoint's files share the start of their names.

@@ -1,4 +1,4 @@
-"""`ascend_mnist.fix`, which the verb calls too."""
+"""`ascend_mnist.fix`, which the command calls too."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
+import numpy as np
+
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.chips.atc_flags import write_flags
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.description import Description, write_description
 from ascend_mnist.files.writing import replace_file, require_replaceable
+from ascend_mnist.fixer.interface import choose_interface
 from ascend_mnist.fixer.job import Job, Request
-from ascend_mnist.fixer.report import FixReport
-from ascend_mnist.fixer.steps import fix_model
+from ascend_mnist.fixer.steps import FixReport, convert
+from ascend_mnist.fixer.trials import read_rows
 from ascend_mnist.graph.inputs import parse_input_shape, sizes_text
 from ascend_mnist.graph.ops import VARIABLES
-from ascend_mnist.loaders.opening import open_source
+from ascend_mnist.loaders.any_model import open_source
 from ascend_mnist.loaders.reading import read_graph_def
 from ascend_mnist.runtime.quiet import quietly
 
@@ -30,6 +33,7 @@ def fix(
     input_shape: str = "",
     set: Mapping[str, float | str] | str | Sequence[str] = (),
     signature: str | None = None,
+    inputs: str | os.PathLike[str] | Mapping[str, Any] | np.ndarray | None = None,
     soc_version: str = DEFAULT_SOC_VERSION,
     target: str = "atc",
     progress: Callable[[str], None] = lambda step: None,
@@ -37,8 +41,9 @@ def fix(
     """Writes a model as a frozen graph for atc, after comparing that graph with the model.
 
     `model` is a path, a Keras model, or a tf.function with a signature. The keywords are the
-    verb's flags: `outputs=["boxes", "scores"]`, `input_shape="x:1,224,224,3"`,
-    `set={"is_training": False}`. `progress` is called with the name of each step.
+    command's flags: `outputs=["boxes", "scores"]`, `input_shape="x:1,224,224,3"`,
+    `set={"is_training": False}`. `inputs` adds your own rows to the comparison: an .npz file,
+    arrays by input name, or one array. `progress` is called with the name of each step.
 
     Raises InputError if the call or the model is unusable, and CommandError if errors remain or
     the result differs from the model. Nothing is written then.
@@ -53,12 +58,19 @@ def fix(
         signature=signature,
         soc_version=find_chip(soc_version).name,
         target=target,
+        inputs=Path(inputs) if isinstance(inputs, (str, os.PathLike)) else None,
     )
+    rows = None if inputs is None else read_rows(inputs)
     progress("Reading the model")
     source = open_source(model, signature, shapes)
     _require_writable(request.output, source.files)
-    graph_def, report = fix_model(Job.start(request, source), shapes, progress)
-    with replace_file(request.output, Path.is_file) as partial:
+
+    progress("Freezing")
+    job = Job.start(request, source)
+    choose_interface(job, shapes)
+    graph_def, report = convert(job, rows, progress)
+
+    with replace_file(request.output, _is_frozen_graph) as partial:
         partial.write_bytes(graph_def.SerializeToString(deterministic=True))
     write_flags(request.output, report.graph_flags())
     write_description(request.output, Description(states=report.states))
@@ -73,7 +85,7 @@ def _settings(given: Mapping[str, float | str] | str | Sequence[str]) -> dict[st
 
 
 def _require_writable(output: Path, model_files: Sequence[Path]) -> None:
-    """Only an earlier frozen graph may be replaced, and never the input."""
+    """Allows replacing only an earlier frozen graph, and never the model itself."""
     if output.is_dir():
         raise InputError(f"--output names a file, and {output} is a folder.")
     if output.exists() and any(path.exists() and output.samefile(path) for path in model_files):

@@ -1,31 +1,39 @@
-"""The made-up inputs on which a model and its result are compared."""
+"""The inputs on which a model and its result are compared: seeded ones, and the user's own."""
 
 from __future__ import annotations
 
+import os
+import zipfile
+import zlib
 from dataclasses import dataclass
-from typing import Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
+from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.inputs import input_shapes
+from ascend_mnist.graph.inputs import input_shapes, with_input_shapes
 from ascend_mnist.graph.samples import seeded_values
-from ascend_mnist.tensors import Shape
+from ascend_mnist.loaders.original import Feed
+from ascend_mnist.tensors import Shape, TensorSpec
 
-SIDES = (32, 256)  # for open sizes. The second is for networks that halve a picture many times
-_LARGEST_BATCH = 4
+SIDES = (32, 256)  # for dynamic dimensions. The second is for networks that halve a picture often
+LARGEST_BATCH = 4
 _UNIT, _SIGNED, _PIXELS = (0, 1), (-3, 3), (0, 255)
+_FEWER_ROWS = "Give --inputs fewer rows."
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The recipe for the seeded inputs of one call."""
+
     side: int
     span: tuple[float, float] = _UNIT
     batch: int = 1
     first_batch: int | None = None  # for the first input, to show that two batches may differ
-    is_wide: bool = False  # whether an input's last open size is twice the side
+    is_wide: bool = False  # whether an input's last dynamic dimension is twice the side
     is_padded: bool = False  # whether each input ends in zeros, which masks look for
 
     @property
@@ -37,14 +45,14 @@ class Trial:
         batch = self.first_batch or self.batch
         for name, shape in shapes.items():
             sizes[name] = [self.side if size is None else size for size in shape]
-            open_axes = [axis for axis, size in enumerate(shape) if size is None]
-            if self.is_wide and open_axes:
-                sizes[name][open_axes[-1]] *= 2
-            if 0 in open_axes:
+            dynamic_axes = [axis for axis, size in enumerate(shape) if size is None]
+            if self.is_wide and dynamic_axes:
+                sizes[name][dynamic_axes[-1]] *= 2
+            if 0 in dynamic_axes:
                 sizes[name][0], batch = batch, self.batch
         return sizes
 
-    def feed(self, graph: Graph, shapes: Mapping[str, Shape], seed: int) -> dict[str, np.ndarray]:
+    def feed(self, graph: Graph, shapes: Mapping[str, Shape], seed: int) -> Feed:
         feed = seeded_values(graph, self.sizes(shapes), seed, *self.span)
         for value in feed.values() if self.is_padded else ():
             if value.ndim > 1:
@@ -52,34 +60,8 @@ class Trial:
         return feed
 
 
-def is_large(graph: Graph, imported: Imported) -> bool:
-    """Whether only a batch of 1 stays well inside the limits. Refuses what is past them."""
-    inputs, outputs = (
-        [tensor for name in names for tensor in imported.tensors(name)[:1]]
-        for names in (input_shapes(graph), graph.outputs)
-    )
-    output_bytes = sum(map(limits.tensor_bytes, outputs))
-    limits.require_at_most(
-        output_bytes, limits.MOST_OUTPUT_BYTES, "The outputs", limits.SMALLER_SHAPE
-    )
-    limits.require_small_tensors(outputs)
-    share_of_limit = max(
-        sum(map(limits.tensor_bytes, inputs)) / limits.MOST_INPUT_BYTES,
-        output_bytes / limits.MOST_OUTPUT_BYTES,
-        limits.peak_memory(outputs)[0] / limits.MOST_TENSOR_BYTES,
-    )
-    return share_of_limit * _LARGEST_BATCH > 1
-
-
-def fits_live_call(graph: Graph, imported: Imported) -> bool:
-    """Keras keeps the result of every layer until the call ends, where a graph frees it at once."""
-    computed = graph.value_descendants(input_shapes(graph))
-    tensors = (tensor for name in computed for tensor in imported.tensors(name))
-    return sum(map(limits.tensor_bytes, tensors)) * _LARGEST_BATCH <= limits.MOST_TENSOR_BYTES
-
-
 def usual_trials(side: int) -> list[Trial]:
-    """Calls in a row, which most models accept."""
+    """Returns calls in a row that most models accept."""
     return [
         Trial(side),
         Trial(side, _SIGNED, batch=2, is_padded=True),
@@ -88,7 +70,7 @@ def usual_trials(side: int) -> list[Trial]:
 
 
 def single_changes(side: int) -> list[Trial]:
-    """For a model that fails on the usual trials: each of their changes by itself."""
+    """Returns each change of the usual trials by itself, for a model that fails on those."""
     return [
         Trial(side, _SIGNED),
         Trial(side, _PIXELS),
@@ -99,8 +81,114 @@ def single_changes(side: int) -> list[Trial]:
 
 
 def unequal_batches(side: int, shapes: Mapping[str, Shape]) -> list[Trial]:
-    """Most models fail on these. One that does not must not lose that."""
+    """Gives the inputs different batches. If the original accepts that, the result must too."""
     if sum(shape[:1] == (None,) for shape in shapes.values()) < 2:
         return []
-    batches = ((_LARGEST_BATCH, 2), (1, 2), (2, 1))
+    batches = ((LARGEST_BATCH, 2), (1, 2), (2, 1))
     return [Trial(side, first_batch=first, batch=rest) for first, rest in batches]
+
+
+def with_sides(graph: Graph, side: int) -> Graph:
+    """Gives the inputs the largest sizes that a trial of one row has."""
+    shapes = {name: shape for name, shape in input_shapes(graph).items() if shape}
+    sizes = Trial(side, is_wide=True).sizes(shapes)
+    return with_input_shapes(graph, {name: tuple(sizes[name]) for name in sizes})
+
+
+def is_large(imported: Imported) -> bool:
+    """Whether only a batch of 1 stays well inside the limits. Refuses what is past them."""
+    inputs, outputs = (
+        [tensor for name in names for tensor in imported.tensors(name)[:1]]
+        for names in (input_shapes(imported.graph), imported.graph.outputs)
+    )
+    input_bytes, output_bytes = (sum(map(limits.tensor_bytes, each)) for each in (inputs, outputs))
+    limits.require_small_tensors(outputs)
+    limits.require_at_most(
+        output_bytes, limits.MOST_INPUT_BYTES, "The outputs", limits.SMALLER_SHAPE
+    )
+    share_of_limit = max(
+        max(input_bytes, output_bytes) / limits.MOST_INPUT_BYTES,
+        limits.peak_memory(outputs)[0] / limits.MOST_TENSOR_BYTES,
+    )
+    return share_of_limit * LARGEST_BATCH > 1
+
+
+def fits_live_call(imported: Imported) -> bool:
+    """Whether all the tensors fit at once. Keras keeps each layer's result until the call ends."""
+    computed = imported.graph.value_descendants(input_shapes(imported.graph))
+    tensors = (tensor for name in computed for tensor in imported.tensors(name))
+    return sum(map(limits.tensor_bytes, tensors)) * LARGEST_BATCH <= limits.MOST_TENSOR_BYTES
+
+
+def read_rows(inputs: Any) -> Feed:
+    """Reads the user's rows from an .npz or .npy file, a mapping by name, or one array."""
+    what = os.fspath(inputs) if isinstance(inputs, (str, os.PathLike)) else "inputs="
+    try:
+        if isinstance(inputs, (str, os.PathLike)):
+            with open(what, "rb") as file:
+                size = os.path.getsize(what)
+                if zipfile.is_zipfile(what):
+                    size = sum(each.file_size for each in zipfile.ZipFile(file).infolist())
+                    file.seek(0)
+                limits.require_at_most(size, limits.MOST_INPUT_BYTES, what, _FEWER_ROWS)
+                return read_rows(np.load(file, allow_pickle=False))
+        named = inputs if isinstance(inputs, Mapping) else {"arr_0": inputs}
+        return {str(name): np.asarray(named[name]) for name in named}
+    except OSError as error:
+        raise InputError(f"{what} cannot be read: {error.strerror or error}") from error
+    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"--inputs takes arrays of numbers, as from np.savez(FILE, NAME=ROWS), and {what} "
+            f"cannot be read as that: {first_line(error).split('. ')[0]}"
+        ) from error
+
+
+def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
+    """Splits the user's rows into calls. An input with only one call's values gets them in each."""
+    names = [each.name for each in inputs]
+    if len(rows) == len(names) == 1:
+        rows = dict(zip(names, rows.values()))
+    if not rows or set(rows) != set(names):
+        raise InputError(
+            f"--inputs needs one array for each input, under its name: {', '.join(map(str, inputs))}."
+            f" It has: {', '.join(rows) or 'none'}."
+        )
+    arrays = {each.name: _converted(rows[each.name], each) for each in inputs}
+    batched = [each for each in inputs if each.shape and arrays[each.name].ndim == len(each.shape)]
+    count = max((len(arrays[each.name]) for each in batched), default=0)
+    fixed = (each.shape[0] for each in batched if each.shape and len(arrays[each.name]) == count)
+    batch = next(filter(None, fixed), min(count, LARGEST_BATCH))
+    pieces = {each.name: _pieces(arrays[each.name], each, batch) for each in inputs}
+    calls = max(map(len, pieces.values()))
+    if any(len(each) not in (1, calls) for each in pieces.values()):
+        counts = ", ".join(f"{name} has {len(a)}" for name, a in arrays.items() if a.ndim)
+        raise InputError(f"The arrays of --inputs need the same number of rows, but {counts}.")
+    return [{name: each[i % len(each)] for name, each in pieces.items()} for i in range(calls)]
+
+
+def _converted(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """Returns the array in the input's type. Refuses another shape, and values that would change."""
+    shape = spec.shape or ()
+    wanted = shape if array.ndim == len(shape) + 1 else shape[1:]
+    has_rank = array.ndim in (len(shape), len(shape) + 1)
+    sizes_fit = all(size in (None, found) for size, found in zip(wanted, array.shape[1:]))
+    if array.size and array.dtype.kind in "biuf" and has_rank and sizes_fit:
+        with np.errstate(invalid="ignore"):
+            converted = array.astype(spec.dtype)
+        if spec.is_float or np.array_equal(converted, array):
+            return converted
+    raise InputError(
+        f"The input {spec} cannot take the array of --inputs, which is {array.dtype} "
+        f"{list(array.shape)}. The rows go along the first axis."
+    )
+
+
+def _pieces(array: np.ndarray, spec: TensorSpec, batch: int) -> list[np.ndarray]:
+    """Splits an array into one piece for each call. The first rows fill up the last batch."""
+    if array.ndim > len(spec.shape or ()):  # one entry for each call
+        return [np.asarray(entry) for entry in array]
+    if not spec.shape:
+        return [array]
+    size = spec.shape[0] or (batch if len(array) > 1 else 1)
+    starts = range(0, len(array), size)
+    return [np.take(array, range(start, start + size), 0, mode="wrap") for start in starts]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from pathlib import Path
 
 from ascend_mnist.errors import InputError
@@ -19,17 +20,17 @@ _NOT_OURS = {
 
 
 def decoded(content: bytes) -> str:
-    """UTF-8, or the UTF-16 that Windows writes."""
+    """Decodes UTF-8, or the UTF-16 that Windows writes."""
     return content.decode(json.detect_encoding(content))
 
 
 def is_keras_file(path: Path) -> bool:
-    """A .keras, an .h5, or the JSON that goes with weights."""
+    """Whether it is a .keras, an .h5, or the JSON that goes with weights."""
     return require_model_file(path).startswith((ZIP, HDF5)) or path.suffix == ".json"
 
 
 def saved_model_file(folder: Path) -> Path | None:
-    """The folder's saved_model.pb. An Estimator's export folder has one for each timestamp."""
+    """Finds the folder's saved_model.pb. In an Estimator's export folder, that is the newest."""
     versions = [each for each in folder.glob("*") if each.name.isdecimal()]
     for each in (folder, *sorted(versions, key=lambda each: -int(each.name))):
         for name in ("saved_model.pb", "saved_model.pbtxt"):
@@ -57,4 +58,20 @@ def require_model_file(path: Path) -> bytes:
     # Both ONNX and a SavedModel open with a version number. A SavedModel's is 1, ONNX's is higher.
     if b"\x08\x02" <= start[:2] <= b"\x08\x20":
         raise InputError(f"{path} is an ONNX model, which atc takes directly, with --framework=5.")
+    if path.suffix == ".json":
+        require_not_tensorflow_js(path)
     return start
+
+
+def require_not_tensorflow_js(path: Path) -> None:
+    content = path.read_bytes() if path.is_file() else b""
+    if b'"weightsManifest"' not in content:
+        return
+    advice = "Use the SavedModel or the frozen graph that it was made from."
+    if b'"class_name"' in content:  # Keras layers, which can be converted back
+        advice = (
+            "Convert it to a Keras file (pip install tensorflowjs), and use that:\n"
+            "  tensorflowjs_converter --input_format=tfjs_layers_model --output_format=keras "
+            f"{shlex.quote(str(path))} model.h5"
+        )
+    raise InputError(f"{path} is a TensorFlow.js model, which TensorFlow cannot load.\n{advice}")

@@ -11,11 +11,22 @@ from typing import Any, Mapping
 
 from ascend_mnist.errors import CommandError, InputError, first_line
 from ascend_mnist.graph.for_cpu import filters
-from ascend_mnist.loaders.keras_limits import limited_variables, require_small_inputs
-from ascend_mnist.loaders.keras_models import open_keras_model
-from ascend_mnist.loaders.keras_safety import LIVE_MODEL, require_no_code, training_stand_ins
+from ascend_mnist.loaders.keras_safety import (
+    LIVE_MODEL,
+    limited_variables,
+    require_no_code,
+    require_small_inputs,
+    training_stand_ins,
+)
 from ascend_mnist.loaders.keras_storage import StoredModel, read_stored_model
-from ascend_mnist.loaders.keras_versions import as_written, keras_for, require_same_meaning
+from ascend_mnist.loaders.keras_versions import (
+    as_written,
+    keras_for,
+    masks_as_written,
+    name_op_modules,
+    require_same_meaning,
+)
+from ascend_mnist.loaders.live_models import open_keras_model
 from ascend_mnist.loaders.source import Source
 from ascend_mnist.runtime.internals import eager_mode
 from ascend_mnist.runtime.startup import onednn_is_on
@@ -31,9 +42,12 @@ def open_keras_file(path: Path, shapes: Mapping[str, Shape]) -> Source:
         raise InputError(f"{path} is damaged or cut short: {first_line(error)}") from error
     with eager_mode(), warnings.catch_warnings():
         warnings.filterwarnings("error", "Skipping nested")  # Keras 3 would keep random weights
-        source = open_keras_model(_load(stored), shapes)
+        model = _load(stored)
+        with masks_as_written(model, stored):
+            source = open_keras_model(model, shapes)
     if onednn_is_on() and filters(source.graph):  # Keras's own call would be 30 times slower
-        source = dataclasses.replace(source, call_model=None)
+        original = dataclasses.replace(source.original, call_model=None)
+        source = dataclasses.replace(source, original=original)
     if stored.json_file is None:
         return dataclasses.replace(source, files=[path])
     notes = [f"Model: {stored.json_file}. Weights: {stored.path}.", *source.notes]
@@ -43,6 +57,7 @@ def open_keras_file(path: Path, shapes: Mapping[str, Shape]) -> Source:
 def _load(stored: StoredModel) -> Any:
     keras = keras_for(stored)
     try:
+        name_op_modules(stored.config, stored)
         require_no_code(stored.path, stored.config, keras)
         require_same_meaning(stored)
         require_small_inputs(stored)

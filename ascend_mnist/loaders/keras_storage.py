@@ -1,4 +1,4 @@
-"""Reads what a Keras model was saved as: .keras, .h5, or weights beside a JSON. Needs no Keras."""
+"""Reads the config of a .keras, an .h5, or weights beside a JSON. It needs no Keras."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _config_in(path: Path) -> Any:
 
 
 def _partner(path: Path, candidates: list[Path], has: str, wanted: str) -> Path:
-    """The candidate of the same name, or else the only one."""
+    """Returns the candidate of the same name, or else the only one."""
 
     def name(file: Path) -> str:
         return file.stem.replace(".weights", "").replace("_weights", "")
@@ -101,7 +101,7 @@ def _partner(path: Path, candidates: list[Path], has: str, wanted: str) -> Path:
 
 
 def _count_weights(path: Path, file: h5py.File) -> int:
-    """Also refuses what would make HDF5 read other files, or unpack far more than it holds."""
+    """Counts the numbers. Refuses links to other files, and data far larger than the file."""
     items: list[Any] = [file]
     file.visititems(lambda name, item: items.append(item))  # which follows no link
     groups = [item for item in items if isinstance(item, h5py.Group)]

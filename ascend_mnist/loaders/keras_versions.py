@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import re
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 from unittest import mock
 
 import tensorflow.compat.v1 as tf
@@ -18,10 +18,19 @@ from ascend_mnist.loaders.keras_storage import StoredModel
 _TENSORFLOW = tuple(map(int, tf.__version__.split(".")[:2]))
 _FIRST_WITH_KERAS_3 = (2, 16)
 _UNDER_TENSORFLOW_1 = f"Install Python 3.7, tensorflow==1.15.5 and keras==2.2.4. {LIVE_MODEL}"
+_OP_MODULES = ("numpy", "nn", "math", "linalg", "image", "core")
+# The last Keras 2 in which a layer ignored masks, and the first known to use or pass on them.
+# TensorFlow 2.3 and 2.4, between which Softmax changed, both call their Keras 2.4.
+_MASK_CHANGES = {
+    "ReLU": ((2, 4), (2, 6)),
+    "Softmax": ((2, 3), (2, 5)),
+    "MultiHeadAttention": ((2, 9), (2, 10)),
+    "GroupNormalization": ((2, 13), (2, 14)),
+}
 
 
 def keras_for(stored: StoredModel) -> Any:
-    """Keras 3 fails on many files of Keras 2, and gives some layers another meaning."""
+    """Imports the writer's generation of Keras. Keras 3 misreads many files of Keras 2."""
     written = f"{stored.path} was written by Keras {stored.version or 'of an unknown version'}"
     if not stored.version.startswith(("2", "3")):
         raise InputError(f"{written}, which no Keras of today reads.\n{_UNDER_TENSORFLOW_1}")
@@ -79,7 +88,7 @@ def as_written(keras: Any, stored: StoredModel) -> Iterator[dict[str, Any]]:
         # Keras 3.4 wrote OrthogonalInitializer. That is still public, but the loader forgot it.
         public = {f"keras.initializers.{n}": v for n, v in vars(keras.initializers).items()}
         with mock.patch.dict(keras.src.api_export.REGISTERED_NAMES_TO_OBJS, public):
-            yield {"Functional": _in_stored_order(keras)}
+            yield {"Functional": _in_stored_order(keras, stored)}
         return
     layers = keras.layers
     names = {
@@ -94,16 +103,84 @@ def as_written(keras: Any, stored: StoredModel) -> Iterator[dict[str, Any]]:
     yield names
 
 
-def _in_stored_order(keras: Any) -> type:
-    """Keras 3 hands out the weights by each layer's position in the model.
+def name_op_modules(config: Any, stored: StoredModel) -> None:
+    """Adds the module to each op in a Keras 3 .h5, such as `x / 2`. Keras cannot load it without."""
+    for _, key, part in objects_in(config) if stored.version.startswith("3") else ():
+        # The op Add has the name of a layer, but only a layer is trainable.
+        if key != "layers" or "module" in part or "trainable" in arguments(part):
+            continue
+        for module in (f"keras.src.ops.{name}" for name in _OP_MODULES):
+            kind = getattr(importlib.import_module(module), str(part["class_name"]), None)
+            if getattr(kind, "__module__", None) == module:
+                part["module"] = module
 
-    It also rebuilds an OrderedDict of outputs as a sorted one, which moves the layers.
+
+@contextlib.contextmanager
+def masks_as_written(model: Any, stored: StoredModel) -> Iterator[None]:
+    """Makes the layers of a Keras 2 model treat masks as they did under the file's writer.
+
+    Trace the model inside it. It then refuses a mask that reached a layer where we cannot do that.
+    """
+    writer = _release(stored.version)
+    reader = _TENSORFLOW if _TENSORFLOW >= (2, 0) else (2, 2)
+    is_standalone = writer < (2, 4) and "-tf" not in stored.version
+    reached: list[str] = []
+    for layer in model.submodules if writer < (3, 0) else ():
+        kind = type(layer).__name__
+        if kind == "Bidirectional" and is_standalone:  # a masked step repeated the last output
+            for half in (layer.forward_layer, layer.backward_layer):
+                half.zero_output_for_mask = False
+        if kind not in _MASK_CHANGES:
+            continue
+        last_without, first_with = _MASK_CHANGES[kind]
+        wrote_with = writer >= first_with or (kind == "ReLU" and is_standalone)
+        if writer <= last_without and not wrote_with:
+            layer.call = _without_masks(layer.call, lambda: None)
+            layer.supports_masking = kind in ("Softmax", "GroupNormalization")
+        elif not wrote_with or reader < first_with:
+            layer.call = _without_masks(layer.call, functools.partial(reached.append, layer.name))
+    yield
+    if reached:
+        raise InputError(
+            f"The layer {reached[0]} of {stored.path} gets a mask, which this Keras may use "
+            f"otherwise than Keras {stored.version} did.\n"
+            f"Run fix with the TensorFlow that has Keras {stored.version}. {LIVE_MODEL}"
+        )
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def _without_masks(call: Callable[..., Any], on_mask: Callable[[], None]) -> Callable[..., Any]:
+    def unmasked(value: Any) -> Any:
+        if getattr(value, "_keras_mask", None) is None:
+            return value
+        on_mask()
+        return tf.identity(value)
+
+    @tf.autograph.experimental.do_not_convert
+    def wrapper(*values: Any, **keywords: Any) -> Any:
+        if keywords.get("mask") is getattr(values[0], "_keras_mask", None):  # Keras passed it
+            keywords.pop("mask", None)
+        values, keywords = tf.nest.map_structure(unmasked, (values, keywords))
+        return call(*values, **keywords)
+
+    return wrapper
+
+
+def _in_stored_order(keras: Any, stored: StoredModel) -> type:
+    """Returns a Functional that keeps its layers in the order of the file.
+
+    Keras 3 hands out the weights by each layer's position. It also rebuilds an OrderedDict of
+    outputs as a sorted one, which moves the layers.
     """
 
     class Functional(keras.Model):
         @classmethod
         def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
             positions = {layer["name"]: index for index, layer in enumerate(config["layers"])}
+            name_op_modules(config, stored)
             model = keras.Model.from_config(config, custom_objects)
             for layers in (model._operations, model._layers):
                 layers[:] = sorted(layers, key=lambda layer: positions.get(layer.name, -1))

@@ -1,27 +1,29 @@
-"""Opens a SavedModel from its graph and checkpoint alone.
-
-tf.saved_model.load would run the file's initialisers, revive every Python object, which takes
-seconds, and fail on the optimiser of a Keras 2 model.
-"""
+"""Opens a SavedModel, of TensorFlow 1 or 2, from its graph and its checkpoint."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.graph.functions import header_for
-from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.nodes import node_name
-from ascend_mnist.graph.ops import VARIABLES
-from ascend_mnist.loaders.checkpoint_files import weight_files
-from ascend_mnist.loaders.naming import with_keys_as_names
-from ascend_mnist.loaders.source import Source, Weights
-from ascend_mnist.loaders.weights import Checkpoint, assigned_weights, require_safe_set_up
+from ascend_mnist.graph.graph import Graph
+from ascend_mnist.graph.nodes import attribute, node_name
+from ascend_mnist.graph.ops import CALLS, VARIABLES
+from ascend_mnist.loaders.original import Feed, Original
+from ascend_mnist.loaders.restore import (
+    require_safe_set_up,
+    restore_in_session,
+    restore_objects,
+    subgraph,
+)
+from ascend_mnist.loaders.source import Source, Weights, with_keys_as_names
+from ascend_mnist.loaders.weights import Checkpoint, assigned_weights, weight_files
 
 _KIND = "SavedModel"
 _INITIALISER = "__saved_model_init_op"
@@ -35,28 +37,46 @@ def open_saved_model(path: Path, saved_model: Any, signature: str | None) -> Sou
     if not checkpoint and any(node.op in VARIABLES for node in meta_graph.graph_def.node):
         raise InputError(f"{path} is a {_KIND} without its weights: {prefix}.index is missing.")
     name, notes = _choose_signature(meta_graph, signature)
-    restore = [meta_graph.saver_def.restore_op_name] if meta_graph.saver_def.restore_op_name else []
     initialisers = _initialisers(meta_graph)
-    require_safe_set_up(meta_graph.graph_def, [*restore, *initialisers])
+    set_up = [*filter(None, [meta_graph.saver_def.restore_op_name]), *initialisers]
+    require_safe_set_up(subgraph(meta_graph.graph_def, set_up))
+    restore = functools.partial(restore_in_session, meta_graph, set_up, checkpoint)
     declared = meta_graph.signature_def[name]  # an empty one, if there is none
     inputs, outputs = _tensors(declared.inputs), _tensors(declared.outputs)
-    files = [path, path.with_name("keras_metadata.pb"), path.with_name("fingerprint.pb")]
+    metadata = path.with_name("keras_metadata.pb")
+    files = [path, metadata, path.with_name("fingerprint.pb")]
     files += checkpoint.files if checkpoint else []
 
-    if not meta_graph.HasField("object_graph_def"):  # TensorFlow 1 wrote it, with names that tell
+    if not meta_graph.HasField("object_graph_def"):  # TensorFlow 1 wrote it, and names are kept
         graph = Graph.from_graph_def(meta_graph.graph_def)
-        weights = assigned_weights(graph, [*restore, *initialisers], checkpoint)
-        return Source(_KIND, graph, weights, inputs, outputs, notes, files)
+        places = {node.name: index for index, node in enumerate(meta_graph.graph_def.node)}
+        inputs = dict(sorted(inputs.items(), key=lambda item: places[node_name(item[1])]))
+        weights = assigned_weights(graph, set_up, checkpoint)
+        return Source(
+            _KIND, graph, Original(graph, restore), weights, inputs, outputs, notes, files
+        )
 
     if not name:
         raise InputError(
             f"{path.parent} has no signature. Save it with model.export() or signatures=, "
             'or load it in Python and call ascend_mnist.fix(function, "model.pb").'
         )
-    graph = _part(meta_graph.graph_def, [*inputs.values(), *outputs.values()])
-    initialised = assigned_weights(_part(meta_graph.graph_def, initialisers), initialisers, None)
-    weights = _object_weights(meta_graph, name, graph, checkpoint, initialised)
-    source = Source(_KIND, graph, weights, inputs, outputs, notes, files)
+    graph = subgraph(meta_graph.graph_def, [*inputs.values(), *outputs.values()])
+    call = graph[next(iter(outputs.values()))]
+    inputs = _in_own_order(inputs, graph, call, metadata)
+    captured = _captured_objects(meta_graph, name, call)
+
+    def restore_all(names: Sequence[str]) -> Feed:
+        values = restore(names)
+        if not captured.keys() & (set(names) - values.keys()):
+            return values
+        values = restore_objects(path.parent, meta_graph, name, [graph[n] for n in captured])
+        return {each: values[each] for each in names if each in values}
+
+    initialised = assigned_weights(subgraph(meta_graph.graph_def, initialisers), initialisers, None)
+    weights = _object_weights(captured, checkpoint, initialised)
+    original = Original(graph, restore_all)
+    source = Source(_KIND, graph, original, weights, inputs, outputs, notes, files)
     return with_keys_as_names(source, [declared.outputs[key].dtype for key in outputs])
 
 
@@ -94,48 +114,63 @@ def _tensors(infos: Any) -> dict[str, str]:
 
 
 def _initialisers(meta_graph: tf.MetaGraphDef) -> list[str]:
-    """The node that a loader runs after the restore op, under any of its three names."""
+    """Finds the node that a loader runs after the restore op, under any of its three names."""
     if _INITIALISER in meta_graph.signature_def:
         return [node_name(meta_graph.signature_def[_INITIALISER].outputs[_INITIALISER].name)]
     lists = (meta_graph.collection_def[key] for key in ("saved_model_main_op", "legacy_init_op"))
     return [node_name(name) for each in lists for name in each.node_list.value][:1]
 
 
-def _part(graph_def: tf.GraphDef, tensors: list[str]) -> Graph:
-    """Most of the file is functions for other signatures, for training and for saving."""
-    nodes = {node.name: node for node in graph_def.node}
-    needed = reachable(tensors, lambda name: nodes[name].input)
-    kept = [node for node in graph_def.node if node.name in needed]
-    return Graph(kept, (), header_for(kept, graph_def))
+def _in_own_order(
+    inputs: Mapping[str, str], graph: Graph, call: tf.NodeDef, metadata: Path
+) -> dict[str, str]:
+    """Puts the inputs in the model's order. A signature sorts them by name."""
+    order = _keras_input_keys(metadata)
+    if set(order) != set(inputs):
+        # The signature's function is a wrapper, which passes them on in the model's order.
+        functions = {each.signature.name: each for each in graph.header.library.function}
+        wrapper = functions[attribute(call, "f").func.name or call.op]
+        keys = {node_name(edge): key for key, edge in inputs.items()}
+        arguments = dict(zip((each.name for each in wrapper.signature.input_arg), call.input))
+        passed = (edge for node in wrapper.node_def if node.op in CALLS for edge in node.input)
+        order = [keys[arguments[edge]] for edge in passed if arguments.get(edge) in keys]
+    return {key: inputs[key] for key in (*order, *inputs)}
 
 
-def _object_weights(
-    meta_graph: tf.MetaGraphDef,
-    signature: str,
-    graph: Graph,
-    checkpoint: Checkpoint | None,
-    initialised: Weights,
-) -> Weights:
-    """Follows the objects, as tf.saved_model.load does. Keras 3's restore op misses variables."""
+def _keras_input_keys(metadata: Path) -> list[str]:
+    """Lists the keys of a Keras 2 model's dictionary of inputs. Only its metadata has the order."""
+    with contextlib.suppress(OSError, RecursionError, ValueError):
+        text = metadata.read_text(encoding="utf-8", errors="replace").partition('"save_spec": ')[2]
+        if text.startswith("{"):
+            return list(json.JSONDecoder().raw_decode(text)[0])
+    return []
+
+
+def _captured_objects(
+    meta_graph: tf.MetaGraphDef, signature: str, call: tf.NodeDef
+) -> dict[str, int]:
+    """Returns the object's number for each node that the signature's call captures."""
     objects = meta_graph.object_graph_def
 
     def child(index: int, name: str) -> int:
         return int({each.local_name: each.node_id for each in objects.nodes[index].children}[name])
 
     function = objects.nodes[child(child(0, "signatures"), signature)].bare_concrete_function
-    captured = objects.concrete_functions[function.concrete_function_name].bound_inputs
-    keys = {}
-    if captured and checkpoint:
-        by_object = checkpoint.keys_by_object()
-        call = graph[next(iter(meta_graph.signature_def[signature].outputs.values())).name]
-        arguments = zip(call.input[-len(captured) :], captured)
-        keys = {name: by_object[number] for name, number in arguments if number in by_object}
+    numbers = objects.concrete_functions[function.concrete_function_name].bound_inputs
+    return dict(zip(call.input[-len(numbers) :], numbers))
+
+
+def _object_weights(
+    captured: Mapping[str, int], checkpoint: Checkpoint | None, initialised: Weights
+) -> Weights:
+    """Reads each variable by its object's number, because Keras 3's restore op misses some."""
+    keys = checkpoint.keys_by_object() if captured and checkpoint else {}
 
     @functools.lru_cache(maxsize=None)
     def weights(name: str) -> np.ndarray | None:
         value = initialised(name)
-        if value is None and checkpoint and name in keys:
-            return checkpoint.read(keys[name])
+        if value is None and checkpoint and captured.get(name) in keys:
+            return checkpoint.read(keys[captured[name]])
         return value
 
     return weights

@@ -1,58 +1,132 @@
-"""What every kind of model is opened as."""
+"""The one form in which every kind of model is opened."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, Optional, Sequence
+from typing import Callable, Mapping, Optional, Sequence
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
+from ascend_mnist.errors import CommandError
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import is_channels_first
-from ascend_mnist.loaders.running import Run, failure_explained
+from ascend_mnist.graph.limits import MOST_SECONDS, LimitError
+from ascend_mnist.graph.nodes import is_channels_first, new_node, node_name, plain_edge, type_attr
+from ascend_mnist.graph.runner import RUN_ERRORS, run_error
+from ascend_mnist.loaders.original import DOES_NOT_RUN, Answers, Feed, Original, run_with_variables
 
-Feed = Dict[str, np.ndarray]
-# From the inputs of each call in a row to its outputs, both in the signature's order.
-Calls = Callable[[List[List[np.ndarray]]], List[List[np.ndarray]]]
-# From the name of a variable's node to its saved value, or to None if it has none.
+# Gives the saved value of a variable's node, or None if it has none.
 Weights = Callable[[str], Optional[np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model as it was saved. `graph` is whole, and still has its variables."""
+    """A model that `fix` has opened. `graph` is whole, and still has its variables."""
 
     kind: str
     graph: Graph
+    original: Original
     weights: Weights = lambda name: None
-    inputs: Mapping[str, str] = field(default_factory=dict)  # the signature's, as key: tensor
+    # The signature, as key: tensor. The inputs are in the model's own order.
+    inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()  # what was chosen or renamed, for the user to read
     files: Sequence[Path] = ()
-    call_model: Calls | None = None  # the live model, where there is one
-    updates: Sequence[str] = ()  # the writes that each call runs beside its outputs
+    updates: Sequence[str] = ()  # the writes to state that run beside the outputs
 
-    def run(self, feeds: Sequence[Feed], fetches: Sequence[str]) -> list[list[np.ndarray]]:
+    def run(self, feeds: Sequence[Feed], fetches: Sequence[str]) -> Answers:
         """Runs the original once for each feed, in a row, starting from the saved state.
 
         Any tensor of `graph` can be fed or fetched. Other keys of a feed are ignored.
         """
-        feeds = [self._known_part(feed) for feed in feeds]
-        names = [_without_port_0(edge) for edge in fetches]
-        is_whole = set(feeds[0]) == set(self.inputs) and set(names) <= set(self.outputs)
-        run = Run(self.graph, self.weights, feeds, fetches, self.updates)
+        known = [edge for edge in feeds[0] if node_name(edge) in self.graph.nodes]
+        feeds = [{plain_edge(edge): feed[edge] for edge in known} for feed in feeds]
+        fetches = [plain_edge(edge) for edge in fetches]
+        original = self.original
+        is_whole = set(feeds[0]) == set(self.inputs) and set(fetches) <= set(self.outputs)
         # On a CPU, TensorFlow runs few channels-first ops as they are.
-        if self.call_model is None or not is_whole or any(map(is_channels_first, self.graph)):
-            return run.results()
-        with failure_explained():
-            calls = self.call_model([[feed[name] for name in self.inputs] for feed in feeds])
-        return [[dict(zip(self.outputs, results))[name] for name in names] for results in calls]
+        if original.call_model and is_whole and not any(map(is_channels_first, self.graph)):
+            try:
+                calls = original.call_model([[feed[key] for key in self.inputs] for feed in feeds])
+            except RUN_ERRORS as error:
+                raise run_error(error, DOES_NOT_RUN, MOST_SECONDS) from error
+            return [[dict(zip(self.outputs, call))[key] for key in fetches] for call in calls]
 
-    def _known_part(self, feed: Feed) -> Feed:
-        known = (edge for edge in feed if edge.partition(":")[0] in self.graph.nodes)
-        return {_without_port_0(edge): feed[edge] for edge in known}
+        if all(node_name(self._saved(e)) in original.graph.nodes for e in (*feeds[0], *fetches)):
+            try:
+                return self._run_as_saved(feeds, fetches)
+            except CommandError as error:
+                if isinstance(error, LimitError) or not original.graph.header.library.function:
+                    raise
+        # A call runs whole or not at all. A part of one, such as all but its asserts or its
+        # lookup of class names, can only be run once it is inlined.
+        return run_with_variables(self.graph, self._restore, feeds, fetches, self.updates)
+
+    def edited(self, edit: Callable[[Graph], Graph]) -> Source:
+        """Applies an edit to what `run` runs. A live model cannot be edited, so its graph runs."""
+        graph = edit(self.graph)
+        if graph is self.graph:
+            return self
+        original = replace(self.original, graph=edit(self.original.graph), call_model=None)
+        return replace(self, graph=graph, original=original)
+
+    def _run_as_saved(self, feeds: Sequence[Feed], fetches: Sequence[str]) -> Answers:
+        return run_with_variables(
+            self.original.graph,
+            self.original.restore,
+            [{self._saved(edge): feed[edge] for edge in feed} for feed in feeds],
+            [self._saved(edge) for edge in fetches],
+            [self._saved(name) for name in self.updates],
+        )
+
+    def _restore(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        values = self.original.restore([self._saved(name) for name in names])
+        return {name: values[self._saved(name)] for name in names if self._saved(name) in values}
+
+    def _saved(self, edge: str) -> str:
+        return self.original.edges.get(edge, edge)
 
 
-def _without_port_0(edge: str) -> str:
-    return edge[:-2] if edge.endswith(":0") else edge
+def with_keys_as_names(source: Source, output_types: Sequence[tf.DType]) -> Source:
+    """Names each input and output after its key. Tracing calls every output Identity."""
+    graph, keys, count = source.graph, [*source.inputs, *source.outputs], len(source.inputs)
+    names = unique([_valid_name(key) for key in keys])
+    ends = [
+        new_node("Identity", graph.unused_name(f"output/{index}"), [tensor], T=type_attr(dtype))
+        for index, (tensor, dtype) in enumerate(zip(source.outputs.values(), output_types))
+    ]
+    old_names = [*map(node_name, source.inputs.values()), *(end.name for end in ends)]
+    moved = {graph.unused_name(name): name for name in names if name in graph.nodes}
+    saved = map(plain_edge, [*source.inputs.values(), *source.outputs.values()])
+    notes = [
+        f"The {'input' if index < count else 'output'} {key} is named {name}, "
+        "because a node's name must be plain and unique."
+        for index, (key, name) in enumerate(zip(keys, names))
+        if name != key
+    ]
+    return replace(
+        source,
+        graph=Graph([*graph, *ends], (), graph.header).renamed(dict(zip(old_names, names))),
+        original=replace(source.original, edges={**moved, **dict(zip(names, saved))}),
+        weights=lambda name: source.weights(moved.get(name, name)),
+        inputs={name: name for name in names[:count]},
+        outputs={name: name for name in names[count:]},
+        notes=[*source.notes, *notes],
+    )
+
+
+def unique(names: Sequence[str]) -> list[str]:
+    """Adds its position to each name that is taken: lstm, lstm_1, lstm_2."""
+    found: list[str] = []
+    for index, name in enumerate(names):
+        while name in found:
+            name = f"{name}_{index}"
+        found.append(name)
+    return found
+
+
+def _valid_name(key: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_./-]", "_", key)
+    return name if re.match("[A-Za-z0-9.]", name) else f"x{name}"

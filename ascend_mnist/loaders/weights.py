@@ -1,4 +1,4 @@
-"""Reads a model's weights from its checkpoint, without running the graph's own restore op."""
+"""Reads a model's weights from its checkpoint, for freezing. It runs no restore op."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.graph.functions import inline_calls
-from ascend_mnist.graph.graph import Graph, reachable
+from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import MOST_UNPACKED_BYTES, require_at_most
 from ascend_mnist.graph.nodes import port
-from ascend_mnist.graph.safety import require_safe, with_functions
-from ascend_mnist.loaders.checkpoint_files import weight_files
-from ascend_mnist.loaders.running import Run
+from ascend_mnist.loaders.original import run_with_variables
 from ascend_mnist.loaders.source import Weights
 from ascend_mnist.loaders.variables import variable_of
 
-_RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
-# Real models use these while they load. We run none of them: atc has no tables or iterators.
-_ORDINARY_SET_UP = re.compile("Restore|Table|Iterator|Dataset|Options")
+RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
+# The old format has no index. It is one file with no suffix, or shards such as -00000-of-00002.
+WEIGHTS_SUFFIX = re.compile(r"(\.index|(\.data)?-[\d?]{5}-of-\d{5})$")
 
 
 class Checkpoint:
+    """The files of weights whose names start with one prefix."""
+
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         self.files = weight_files(prefix)
@@ -42,9 +42,9 @@ class Checkpoint:
             suffix = file.name[len(prefix.name) :]
             Path(self._links, f"weights{suffix}").symlink_to(file.resolve())
         has_index = any(file.suffix == ".index" for file in self.files)
+        self.pattern = f"{self._links}/weights{'' if has_index else '*'}"
         with self._errors_explained():
-            pattern = f"{self._links}/weights{'' if has_index else '*'}"
-            self._reader = tf.train.NewCheckpointReader(pattern)
+            self._reader = tf.train.NewCheckpointReader(self.pattern)
             self.shapes = self._reader.get_variable_to_shape_map()
         declared = sum(np.prod(shape, dtype=float) for shape in self.shapes.values())
         stored = sum(file.stat().st_size for file in self.files)
@@ -59,7 +59,7 @@ class Checkpoint:
         return np.asarray(value, object if isinstance(value, bytes) else None)
 
     def keys_by_object(self) -> dict[int, str]:
-        """TensorFlow 2 numbers a model's objects. This gives each variable's key by its number."""
+        """Returns each variable's key, by the number that TensorFlow 2 gives its object."""
         with self._errors_explained():
             stored = self._reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
         return {
@@ -80,16 +80,17 @@ class Checkpoint:
             ) from error
 
 
-def require_safe_set_up(graph_def: tf.GraphDef, names: Sequence[str]) -> None:
-    """A model that reaches outside the process to load cannot be loaded as its author meant."""
-    nodes = {node.name: node for node in graph_def.node}
-    needed = [nodes[name] for name in sorted(reachable(names, lambda name: nodes[name].input))]
-    ops = {node.op for node in with_functions(needed, graph_def.library)}
-    require_safe(needed, graph_def.library, also=set(filter(_ORDINARY_SET_UP.search, ops)))
+def weight_files(prefix: Path) -> list[Path]:
+    files = sorted(prefix.parent.glob("*"))
+    return [file for file in files if prefix_of(file) == prefix and file.is_file()]
+
+
+def prefix_of(file: Path) -> Path:
+    return file.parent / WEIGHTS_SUFFIX.sub("", file.name)
 
 
 def assigned_weights(graph: Graph, set_up: Sequence[str], checkpoint: Checkpoint | None) -> Weights:
-    """What the nodes of `set_up` would assign, in turn: a restore op, then an initialiser."""
+    """Works out what the nodes of `set_up`, a restore op and initialisers, would assign."""
     assigned = {}
     for name in set_up:
         part = inline_calls(graph.pruned_to([name]))
@@ -108,9 +109,14 @@ def assigned_weights(graph: Graph, set_up: Sequence[str], checkpoint: Checkpoint
 def _value(graph: Graph, edge: str, checkpoint: Checkpoint | None, weights: Weights) -> Any:
     while graph[edge].op == "Identity":
         edge = graph[edge].input[0]
-    if graph[edge].op in _RESTORES:
+    if graph[edge].op in RESTORES:
         return _restored(graph, edge, checkpoint)
-    return Run(graph, weights, [{}], [edge]).results()[0][0]
+
+    def restore(names: Sequence[str]) -> dict[str, np.ndarray]:
+        values = {name: weights(name) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
+
+    return run_with_variables(graph, restore, [{}], [edge])[0][0]
 
 
 def _restored(graph: Graph, edge: str, checkpoint: Checkpoint | None) -> np.ndarray | None:

@@ -1,1 +1,1 @@
-"""All that differs between TensorFlow versions, and between the CPU and the NPU."""
+"""Starts TensorFlow, and hides what differs between its versions."""

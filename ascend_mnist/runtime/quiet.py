@@ -1,4 +1,4 @@
-"""The API prints nothing, and nor do TensorFlow and Keras while they work for it."""
+"""Keeps the Python warnings of TensorFlow and Keras out of a program that calls the API."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ import logging
 import warnings
 from typing import Iterator
 
-from ascend_mnist.runtime.native_logs import without_native_logs
-
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Their warnings advise whoever builds a model. Afterwards every setting is as it was."""
+    """Hides warnings, which advise whoever builds a model. Afterwards each setting is as it was."""
 
     def is_error(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
 
-    with without_native_logs(), warnings.catch_warnings(), contextlib.ExitStack() as stack:
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
         warnings.simplefilter("ignore")
         for logger in map(logging.getLogger, ("tensorflow", "absl")):
             logger.addFilter(is_error)

@@ -1,4 +1,4 @@
-"""Imports TensorFlow quickly and quietly. Commands call this once their flags are checked."""
+"""Imports TensorFlow quickly and quietly, and is the one place that turns oneDNN on or off."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ import importlib.util
 import logging
 import os
 import re
+import subprocess
 import sys
 import warnings
 from pathlib import Path
 from typing import Iterator
 
-from ascend_mnist.runtime.native_logs import stderr_through
-
 # oneDNN trains several times faster, but is off by default on AMD, and crashes 2.6.5.
 _FIRST_VERSION_FOR_ONEDNN = (2, 16)
-# TensorFlow imports this, and so all of Keras 3, unless that fails. Few commands need Keras.
+# TensorFlow imports this, and so all of Keras 3, unless that fails. That is a tenth of the
+# import's time, and few commands need Keras.
 _EAGER_KERAS_IMPORT = "keras.src.optimizers"
 _TINY_INPUT = 4096  # bytes
 
 
 def load_tensorflow(quiet: bool = True) -> None:
-    """Settings that TensorFlow reads only at import. The user's own always win."""
+    """Imports TensorFlow, with the settings that it reads only then. The user's own always win."""
     if "tensorflow" in sys.modules:
         return
     if installed_version() >= _FIRST_VERSION_FOR_ONEDNN:
@@ -48,23 +48,23 @@ def load_tensorflow(quiet: bool = True) -> None:
 
 
 def expect_inputs_of(size: int) -> None:
-    """Call it before the import. oneDNN's cost for each op outweighs its gain on tiny inputs."""
+    """Turns oneDNN off for tiny inputs, where it costs more than it gains. Call it first."""
     if size <= _TINY_INPUT:
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+        expect_single_runs()
 
 
 def expect_single_runs() -> None:
-    """Call it before the import. oneDNN pays off only for a graph that runs many times."""
+    """Turns oneDNN off, which pays only for a graph that runs many times. Call it first."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def onednn_is_on() -> bool:
-    """Whether it may be: unless it is told, TensorFlow decides by the CPU."""
+    """Whether oneDNN may be on. Unless it is told, TensorFlow decides by the CPU."""
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
 
 
 def installed_version() -> tuple[int, ...]:
-    """TensorFlow's major and minor version without importing it, or () if that is unknown."""
+    """Returns TensorFlow's major and minor version without importing it, or () if unknown."""
     spec = importlib.util.find_spec("tensorflow")
     if spec is None or spec.origin is None:
         return ()
@@ -78,11 +78,20 @@ def installed_version() -> tuple[int, ...]:
 
 @contextlib.contextmanager
 def _stderr_only_on_failure() -> Iterator[None]:
-    """Native code logs during the import, before it has read its log level.
+    """Hides what native code logs during the import, before it has read its log level.
 
     Another process holds that text, so that it is still printed if this one aborts.
     """
     relay = "import sys; sys.stderr.buffer.write(sys.stdin.buffer.read())"
-    with stderr_through("-c", relay) as holder:
-        yield
-        holder.kill()
+    command = [sys.executable, "-I", "-S", "-c", relay]
+    # Its own session keeps Ctrl-C from it.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as holder:
+        assert holder.stdin
+        original = os.dup(2)
+        os.dup2(holder.stdin.fileno(), 2)
+        try:
+            yield
+            holder.kill()
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

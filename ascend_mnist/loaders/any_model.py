@@ -13,12 +13,15 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.loaders.checkpoint_files import find_checkpoint, prefix_for
-from ascend_mnist.loaders.checkpoints import open_checkpoint
-from ascend_mnist.loaders.file_kinds import is_keras_file, saved_model_file
-from ascend_mnist.loaders.functions import open_function
+from ascend_mnist.loaders.checkpoints import find_checkpoint, open_checkpoint, prefix_for
+from ascend_mnist.loaders.file_kinds import (
+    is_keras_file,
+    require_not_tensorflow_js,
+    saved_model_file,
+)
 from ascend_mnist.loaders.keras_files import open_keras_file
-from ascend_mnist.loaders.keras_models import open_keras_model
+from ascend_mnist.loaders.live_models import open_function, open_keras_model
+from ascend_mnist.loaders.original import Original
 from ascend_mnist.loaders.reading import read_protobuf
 from ascend_mnist.loaders.saved_models import open_saved_model
 from ascend_mnist.loaders.source import Source
@@ -28,9 +31,9 @@ from ascend_mnist.tensors import Shape
 def open_source(
     model: Any, signature: str | None = None, shapes: Mapping[str, Shape] | None = None
 ) -> Source:
-    """`model` is a path, a Keras model or a tf.function.
+    """Opens a path, a Keras model or a tf.function, and inlines its calls.
 
-    `shapes` serves only a model that does not record its inputs.
+    `shapes` is used only for a model that does not record its inputs.
     """
     if isinstance(model, (str, os.PathLike)):
         try:
@@ -60,6 +63,7 @@ def _open_path(given: Path, signature: str | None, shapes: Mapping[str, Shape]) 
     if found:
         path, prefix = found
     elif path.is_dir():
+        require_not_tensorflow_js(path / "model.json")
         raise InputError(
             f"No model found in {path}. Expected saved_model.pb, or a checkpoint with a .meta file."
         )
@@ -72,4 +76,5 @@ def _open_path(given: Path, signature: str | None, shapes: Mapping[str, Shape]) 
         return dataclasses.replace(source, notes=[*newest, *source.notes])
     if isinstance(proto, tf.MetaGraphDef):
         return open_checkpoint(path, proto, prefix or prefix_for(path))
-    return Source("frozen graph", Graph.from_graph_def(proto), files=[path])
+    graph = Graph.from_graph_def(proto)
+    return Source("frozen graph", graph, Original(graph), files=[path])

@@ -1,0 +1,216 @@
+"""Runs a model as it was saved, with its variables and its calls of functions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Callable, Container, Dict, List, Mapping, Sequence
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from ascend_mnist.graph.for_cpu import for_cpu
+from ascend_mnist.graph.functions import header_for
+from ascend_mnist.graph.graph import Graph, header_of
+from ascend_mnist.graph.imported import importable
+from ascend_mnist.graph.limits import (
+    require_small_constants,
+    require_small_tensors,
+    seconds_allowed,
+)
+from ascend_mnist.graph.loops import loop_frames
+from ascend_mnist.graph.nodes import (
+    control_inputs,
+    copied,
+    dtype_of,
+    new_const,
+    new_node,
+    new_placeholder,
+    node_name,
+    port,
+    rerouted,
+    type_attr,
+    with_inputs,
+    writes_variable,
+)
+from ascend_mnist.graph.ops import CALLS, CONVOLUTIONS, PLACEHOLDERS, VARIABLES
+from ascend_mnist.graph.runner import RUN_ERRORS, deadline, run_error
+from ascend_mnist.graph.safety import require_safe, unsafe_nodes, with_functions
+from ascend_mnist.loaders.variables import variable_of
+from ascend_mnist.npu.session import open_session
+from ascend_mnist.runtime.startup import onednn_is_on
+
+DOES_NOT_RUN = "The original does not run"
+
+Feed = Dict[str, np.ndarray]
+Answers = List[List[np.ndarray]]  # for each call, each output
+# Gives the values of those of the named variables that have one.
+Restore = Callable[[Sequence[str]], Mapping[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Original:
+    """What the result of `fix` is compared with. None of it comes from our own loaders."""
+
+    graph: Graph  # with the saved names, and with no call inlined
+    restore: Restore = lambda names: {}  # TensorFlow's own loader
+    edges: Mapping[str, str] = field(default_factory=dict)  # for each name of ours, the saved one
+    # The live model, if any. Its inputs and outputs are in the order of the signature.
+    call_model: Callable[[Answers], Answers] | None = None
+
+
+def run_with_variables(
+    whole: Graph,
+    restore: Restore,
+    feeds: Sequence[Feed],
+    fetches: Sequence[str],
+    updates: Sequence[str] = (),
+) -> Answers:
+    """Runs the graph once for each feed, in one session. `updates` are run beside the fetches.
+
+    Any tensor can be fed or fetched. An unsafe op, or a size past a limit, is refused first.
+    """
+    whole, inputs = with_inputs_at(whole, feeds)
+    graph = _without_side_effects(whole).pruned_to([*map(node_name, fetches), *updates])
+    library = graph.header.library
+    require_safe(graph, library)
+    require_small_constants(graph, library)
+    seconds = seconds_allowed(graph, library)
+    values = restore([node.name for node in graph.of_type(*VARIABLES)])
+    graph_def = with_own_variables(for_cpu(graph))
+    if onednn_is_on():
+        _make_filters_constant(graph_def, values)
+
+    answers = []
+    try:
+        with tf.Graph().as_default() as imported, open_session(imported, optimise=False) as session:
+            tf.import_graph_def(graph_def, name="")
+            tensors = [tensor_at(imported, edge) for edge in fetches]
+            require_small_tensors(tensors)
+            _assign(session, graph, values)
+            for feed in feeds:
+                fed = {f"{name}:0": feed[e] for e, name in inputs.items() if name in graph.nodes}
+                results, _ = session.run((tensors, list(updates)), fed, options=deadline(seconds))
+                answers.append([np.array(each) for each in results])  # copied: a variable changes
+    except RUN_ERRORS as error:
+        raise run_error(error, DOES_NOT_RUN, seconds) from error
+    return answers
+
+
+def with_inputs_at(graph: Graph, feeds: Sequence[Feed]) -> tuple[Graph, dict[str, str]]:
+    """Turns each fed tensor into a Placeholder. Also returns the Placeholder's name for each."""
+    frames = loop_frames(graph)
+    inputs, nodes, reroute = {}, [], {}
+    for edge, value in feeds[0].items():
+        if graph[edge].op in PLACEHOLDERS:
+            name, dtype = node_name(edge), dtype_of(graph[edge])
+        else:
+            name = graph.unused_name(f"{node_name(edge)}/fed_{port(edge)}")
+            dtype = tf.as_dtype(np.asarray(value).dtype)
+            reroute[node_name(edge), port(edge)] = name
+        if frames[node_name(edge)]:  # a v1 loop cannot read a Placeholder
+            nodes.append(new_const(name, np.asarray(value), [f"^{node_name(edge)}"]))
+            continue
+        axes = zip(*(np.shape(feed[edge]) for feed in feeds))
+        shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+        nodes.append(new_placeholder(name, dtype, shape))
+        inputs[edge] = name
+    nodes = [*(rerouted(node, reroute) for node in graph), *nodes]
+    return Graph(nodes, graph.outputs, graph.header), inputs
+
+
+def with_constant_input(
+    graph: Graph, ops: Container[str], value: np.ndarray, edit: Callable[[tf.NodeDef, str], None]
+) -> Graph:
+    """Puts a constant beside each node of these ops, in the functions too.
+
+    `edit` gets a copy of the node and the constant's edge, and makes the node read it.
+    """
+    content = tf.AttrValue(tensor=tf.make_tensor_proto(value))
+
+    def constant(node: tf.NodeDef, *control: str) -> tf.NodeDef:
+        dtype = type_attr(content.tensor.dtype)
+        return new_node("Const", f"{node.name}/given_input", control, dtype=dtype, value=content)
+
+    frames, changed = loop_frames(graph), []
+    for node in (copied(node) for node in graph if node.op in ops):
+        control = [f"^{node_name(node.input[0])}"] if frames[node.name] else []
+        changed += [node, constant(node, *control)]
+        edit(node, changed[-1].name)
+    header = header_of(graph.header)
+    for function in header.library.function:
+        for node in [node for node in function.node_def if node.op in ops]:
+            function.node_def.append(constant(node))
+            edit(node, f"{function.node_def[-1].name}:output:0")
+    return Graph([*graph, *changed], graph.outputs, header)
+
+
+def with_own_variables(graph: Graph) -> tf.GraphDef:
+    """Returns a GraphDef to import, in which no two variables share their memory."""
+    graph_def = importable(graph, header_for(graph, graph.header))
+    for node in graph_def.node:
+        if node.op in VARIABLES:  # Keras gives several variables one name
+            node.attr["shared_name"].s = node.name.encode()
+    return graph_def
+
+
+def tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
+    return graph.get_tensor_by_name(f"{node_name(edge)}:{port(edge)}")
+
+
+def _without_side_effects(graph: Graph) -> Graph:
+    """Drops the control edges to nodes that must not run, such as asserts and summary writers."""
+
+    def is_skipped(node: tf.NodeDef) -> bool:
+        was_frozen = writes_variable(node) and variable_of(graph, node.input[0]) is None
+        is_unsafe = any(unsafe_nodes([node], graph.header.library))
+        return node.op == "Assert" or was_frozen or is_unsafe
+
+    skipped = graph.descendants(node.name for node in graph if is_skipped(node))
+    changed = [
+        with_inputs(node, [e for e in node.input if port(e) >= 0 or node_name(e) not in skipped])
+        for node in graph
+        if not skipped.isdisjoint(map(node_name, control_inputs(node)))
+    ]
+    return Graph([*graph, *changed], (), graph.header) if changed else graph
+
+
+def _make_filters_constant(graph_def: tf.GraphDef, values: Mapping[str, np.ndarray]) -> None:
+    """Gives each convolution its filter as a Const. This is only for speed: see `for_cpu`."""
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    every_node = with_functions(graph_def.node, graph_def.library)
+    uses = Counter(node.attr["f"].func.name for node in every_node if node.op in CALLS)
+
+    def visit(nodes: Any, values: Mapping[str, np.ndarray], suffix: str) -> None:
+        reads = {n.name: n.input[0] for n in nodes if n.op in ("Identity", "ReadVariableOp")}
+
+        def variable(edge: str) -> str:
+            while node_name(edge) in reads:
+                edge = reads[node_name(edge)]
+            return node_name(edge)
+
+        written = {variable(node.input[0]) for node in nodes if writes_variable(node)}
+        fixed = {name: values[name] for name in values.keys() - written}
+        for node in list(nodes):
+            if node.op in ("Conv3D", *CONVOLUTIONS) and variable(node.input[1]) in fixed:
+                nodes.append(new_const(f"{node.name}/given_filter", fixed[variable(node.input[1])]))
+                node.input[1] = nodes[-1].name + suffix
+            elif node.op in CALLS and uses[node.attr["f"].func.name] == 1:
+                function = functions[node.attr["f"].func.name]
+                arguments = zip(function.signature.input_arg, map(variable, node.input))
+                passed = {inner.name: fixed[name] for inner, name in arguments if name in fixed}
+                visit(function.node_def, passed, ":output:0")
+
+    visit(graph_def.node, values, "")
+
+
+def _assign(session: tf.Session, graph: Graph, values: Mapping[str, np.ndarray]) -> None:
+    assignments, feed = [], {}
+    for name, value in values.items():
+        variable, fed = tensor_at(session.graph, name), tf.placeholder(dtype_of(graph[name]))
+        feed[fed] = value
+        if graph[name].op == "VarHandleOp":
+            assignments.append(tf.raw_ops.AssignVariableOp(resource=variable, value=fed))
+        else:
+            assignments.append(tf.assign(variable, fed, validate_shape=False).op)
+    session.run(assignments, feed)
