@@ -63,6 +63,31 @@ def standalone_keras(folder):
     return keras_layers(folder, importlib.import_module("keras"), left_out=["UpSampling2D"])
 
 
+def masks(folder, keras):
+    """Each layer that has changed what it does with a mask."""
+    layers = keras.layers
+    ids = keras.Input((6,), dtype="int32", name="ids")
+    x = layers.Embedding(9, 4, mask_zero=True)(ids)
+    hidden = [layers.ReLU()(x), layers.Bidirectional(layers.SimpleRNN(2, return_sequences=True))(x)]
+    if hasattr(layers, "MultiHeadAttention"):
+        hidden.append(layers.MultiHeadAttention(2, 2)(x, x))
+    outputs = [layers.GlobalAveragePooling1D()(each) for each in hidden]
+    outputs.append(layers.Activation("linear")(hidden[1]))
+    model = with_seeded_weights(keras.Model(ids, outputs))
+    model.save(str(folder / "model.h5"))
+    (folder / "model.h5").rename(folder / "model")
+    padded = np.int32([[3, 1, 4, 0, 0, 0], [0, 0, 5, 8, 2, 6]])
+    return {"ids": padded}, dict(zip(model.output_names, model.predict_on_batch(padded)))
+
+
+def tf_keras_masks(folder):
+    return masks(folder, keras_of(2))
+
+
+def standalone_masks(folder):
+    return masks(folder, importlib.import_module("keras"))
+
+
 def trained_keras(folder):
     keras = keras_of(2)
     layers = keras.layers

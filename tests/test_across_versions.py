@@ -55,6 +55,9 @@ def test_an_old_tensorflows_checkpoint_exports_here(short_run, tmp_path, version
         ("1.15", "estimator"),
         ("2.6", "tf_keras"),
         ("2.6", "trained_keras"),
+        ("1.15", "standalone_masks"),
+        ("1.15", "tf_keras_masks"),
+        ("2.6", "tf_keras_masks"),
     ],
 )
 def test_an_old_tensorflows_model_is_fixed_here(tmp_path, version, kind):

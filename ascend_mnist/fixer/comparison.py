@@ -223,10 +223,11 @@ class Comparison:
         """Runs the calls in a row. Each gets the state that the last one gave."""
         states, count = self._job.states, len(self._outputs)
         state = {each.input: each.initial for each in states}
-        answers = []
+        inputs, answers = input_shapes(result.graph), []
         with Runner(result, [*self._outputs, *(each.output for each in states)]) as run:
             for feed in feeds:
-                values = run({**feed, **state, **masks})
+                given = {**feed, **state, **masks}
+                values = run({name: given[name] for name in inputs if name in given})
                 answers.append(values[:count])
                 state = dict(zip(state, values[count:]))
         return answers

@@ -150,8 +150,8 @@ def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
         rows = dict(zip(names, rows.values()))
     if not rows or set(rows) != set(names):
         raise InputError(
-            f"--inputs needs one array for each input, under its name: {', '.join(map(str, inputs))}."
-            f" It has: {', '.join(rows) or 'none'}."
+            "--inputs needs one array for each input, under its name: "
+            f"{', '.join(map(str, inputs))}. It has: {', '.join(rows) or 'none'}."
         )
     arrays = {each.name: _converted(rows[each.name], each) for each in inputs}
     batched = [each for each in inputs if each.shape and arrays[each.name].ndim == len(each.shape)]
@@ -167,7 +167,7 @@ def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
 
 
 def _converted(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
-    """Returns the array in the input's type. Refuses another shape, and values that would change."""
+    """Returns the array in the input's type. Refuses another shape, and a loss of values."""
     shape = spec.shape or ()
     wanted = shape if array.ndim == len(shape) + 1 else shape[1:]
     has_rank = array.ndim in (len(shape), len(shape) + 1)

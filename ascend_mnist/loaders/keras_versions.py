@@ -104,7 +104,7 @@ def as_written(keras: Any, stored: StoredModel) -> Iterator[dict[str, Any]]:
 
 
 def name_op_modules(config: Any, stored: StoredModel) -> None:
-    """Adds the module to each op in a Keras 3 .h5, such as `x / 2`. Keras cannot load it without."""
+    """Adds the module to each op in a Keras 3 .h5, such as `x / 2`. Keras needs it to load them."""
     for _, key, part in objects_in(config) if stored.version.startswith("3") else ():
         # The op Add has the name of a layer, but only a layer is trainable.
         if key != "layers" or "module" in part or "trainable" in arguments(part):

@@ -209,7 +209,7 @@ def _key_name(path: Sequence[Any]) -> str:
 
 
 def _own_order(structure: Any) -> list[int]:
-    """Lists the positions in tf.nest's order, which sorts a dictionary, as the author wrote them."""
+    """Lists the tensors in the author's order, by their positions in tf.nest's sorted one."""
 
     def leaves(part: Any) -> list[int]:
         if isinstance(part, int):

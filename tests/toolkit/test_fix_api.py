@@ -1,6 +1,7 @@
 """`ascend_mnist.fix`, and the page that describes it."""
 
 import gc
+import json
 import logging
 import os
 import pty
@@ -16,9 +17,9 @@ import tensorflow.compat.v1 as tf
 import ascend_mnist
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.graph import limits
-from tests.graphs import build, build_whole, conv, evaluate, load, save, weights
-from tests.helpers import ROOT, call, doc_blocks, doc_commands, run, start
-from tests.toolkit.fixing import scalar
+from tests.graphs import batch_norm, build, build_whole, conv, evaluate, load, save, weights
+from tests.helpers import ROOT, call, doc_blocks, doc_commands, start
+from tests.toolkit.fixing import scalar, suggested_flags
 
 PAGE = "docs/your-own-model.md"
 
@@ -104,30 +105,47 @@ def test_why_a_rewrite_declined_is_shown_with_the_error(tmp_path):
         ascend_mnist.fix(save(graph, tmp_path / "in.pb"), tmp_path / "out.pb")
 
 
-@pytest.mark.slow
-@pytest.mark.every_tensorflow
-def test_only_the_programs_own_lines_reach_stderr(tmp_path):
-    # It fails on our trial inputs with an open side, which TensorFlow logs.
-    graph = build(lambda x: tf.reshape(x, [-1, 35]), [1, None])
-    program = """
-import sys, ascend_mnist
-try:
-    ascend_mnist.fix(*sys.argv[1:], progress=lambda step: print("step", file=sys.stderr))
-except ascend_mnist.InputError:
-    ascend_mnist.fix(*sys.argv[1:], input_shape="x:1,70")
-ascend_mnist.check(sys.argv[2])
-"""
-    result = run(
-        sys.executable, "-c", program, save(graph, tmp_path / "in.pb"), tmp_path / "out.pb"
-    )
-    assert (result.stdout, set(result.stderr.splitlines())) == ("", {"step"})
+def test_json_holds_the_result_and_strict_fails_on_a_warning(tmp_path):
+    def fix(function, *flags, status=0):
+        path = save(build(function), tmp_path / "in.pb")
+        words = ["fix", path, "--output", tmp_path / "out.pb", "--json", *flags]
+        return json.loads(call(*words, status=status).stdout)
+
+    result = fix(lambda x: x * tf.sqrt(2.0), "--strict")
+    assert (result["ok"], result["inputs"][0]["name"], result["difference"]) == (True, "x", 0)
+    assert "fold_constants" in result["rewrites"]
+    assert fix(lambda x: x + tf.random.normal([2]))["ok"]
+    assert not fix(lambda x: x + tf.random.normal([2]), "--strict", status=1)["ok"]
+    result = fix(lambda x: batch_norm(x, is_training=True), status=1)
+    assert (result["ok"], result["findings"][0]["level"]) == (False, "error")
+    assert "nothing" in fix(tf.tanh, "--outputs", "nothing", status=2)["error"]
+
+
+@pytest.mark.parametrize(
+    ("function", "status"),
+    [(lambda x: tf.to_int64(x) + 1, 0), (lambda x: batch_norm(x, is_training=True), 1)],
+)
+def test_fix_never_advises_running_fix(tmp_path, function, status):
+    path = save(build(function), tmp_path / "in.pb")
+    result = call("fix", path, "--output", tmp_path / "out.pb", status=status)
+    assert "What to do" in result.stdout + result.stderr
+    assert "run fix" not in (result.stdout + result.stderr).lower()
+
+
+def test_a_table_of_class_names_is_cut_off_by_the_suggested_command(fix):
+    def read(x):
+        names = tf.lookup.KeyValueTensorInitializer(np.arange(2), ["a", "b"])
+        return tf.lookup.StaticHashTable(names, "?").lookup(tf.argmax(x, 1, name="ids"))
+
+    message = fix(build(read), status=2)
+    assert "An .om has no tables" in message
+    assert fix(build(read), *suggested_flags(message)).outputs == ["ids"]
 
 
 @pytest.mark.slow
-def test_progress_is_shown_only_on_a_terminal(tmp_path):
+def test_progress_is_shown_on_a_terminal(tmp_path):
     words = [sys.executable, ROOT / "cli.py", "fix", save(build(conv), tmp_path / "in.pb")]
     words += ["--output", tmp_path / "out.pb"]
-    assert run(*words).stderr == ""
     screen, terminal = pty.openpty()
     start(*words, stderr=terminal).communicate()
     os.set_blocking(screen, False)

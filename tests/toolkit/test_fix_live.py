@@ -123,6 +123,41 @@ def test_each_name_is_on_its_own_values(keras, fix):
     assert (total.tolist(), gap.tolist()) == ([[6, 7, 8]], [[4, 3, 2]])
 
 
+def test_a_dictionary_of_inputs_keeps_its_keys_and_their_order(keras, fix):
+    def net(inputs):
+        return keras.layers.Subtract()([inputs["price"], inputs["discount"]])
+
+    class Subclassed(keras.Model):
+        def call(self, inputs):
+            return inputs["price"] - inputs["discount"]
+
+    inputs = {"price": keras.Input((3,)), "discount": keras.Input((3,))}
+    models = [keras.Model(inputs, net(inputs))]
+    models.append(tf.function(net, input_signature=[{"price": SPEC, "discount": SPEC}]))
+    if not IS_TF1:  # in graph mode it does not record its inputs
+        models.append(Subclassed())
+        models[-1]({"price": tf.constant(X), "discount": tf.constant(X)})
+    for model in models:
+        graph = fix(model)
+        assert list(graph.inputs) == ["price", "discount"]
+        assert_close(graph.run({"price": 3 * X, "discount": X}, graph.outputs)[0], 2 * X)
+
+
+def test_noise_that_a_model_draws_in_inference_is_kept(keras, fix):
+    class Sampling(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.seeds = keras.random.SeedGenerator(1) if hasattr(keras, "random") else None
+
+        def call(self, x):
+            if self.seeds:
+                return x + keras.random.normal(tf.shape(x), seed=self.seeds)
+            return x + tf.random.normal(tf.shape(x))
+
+    report = fix(keras.Sequential([keras.Input((3,)), Sampling()])).report
+    assert any("random" in finding.reason for finding in report.warnings)
+
+
 def test_the_models_state_is_left_as_it_was(keras, fix):
     x = keras.Input((2, 3), batch_size=1, name="x")
     model = with_seeded_weights(keras.Model(x, keras.layers.GRU(4, stateful=True, name="y")(x)))

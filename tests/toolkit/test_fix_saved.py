@@ -185,6 +185,46 @@ def test_a_restore_op_never_writes_a_file(tmp_path):
     assert not (tmp_path / "written").exists()
 
 
+def test_a_restore_op_reads_only_the_models_own_weights(tmp_path):
+    (tmp_path / "other").mkdir()
+    save_steps(tmp_path / "other", [1])
+    path = save_model(tmp_path / "saved")
+    saved = SavedModel.FromString((path / "saved_model.pb").read_bytes())
+    nodes = saved.meta_graphs[0].graph_def.node
+    for node in (node for node in nodes if node.op == "RestoreV2"):
+        node.input[0] = "other"
+    other = nodes.add(name="other", op="Const")
+    other.attr["dtype"].type = tf.string.as_datatype_enum
+    other.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(str(tmp_path / "other/model-5")))
+    (path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    assert_close(fixed(path, tmp_path)(X), 7 * X)
+
+
+def test_a_signatures_inputs_are_in_the_order_of_the_graph(tmp_path):
+    def signatures(x, y):
+        offset = tf.placeholder(tf.float32, [None, 3], "offset")
+        return {"serving_default": ({"x": x, "offset": offset}, {"y": y - offset})}
+
+    graph = fixed(save_model(tmp_path / "saved", signatures), tmp_path)
+    assert list(graph.inputs) == ["x", "offset"]
+
+
+@pytest.mark.skipif(IS_TF1, reason="it saves objects, eagerly")
+def test_a_call_that_also_asserts_and_looks_up_class_names(tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(3.0)
+    names = tf.lookup.KeyValueTensorInitializer(np.arange(3), ["a", "b", "c"])
+    module.names = tf.lookup.StaticHashTable(names, "?")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def serve(x):
+        tf.debugging.assert_less(x, -5.0)
+        return {"scores": x * module.scale, "name": module.names.lookup(tf.argmax(x, 1))}
+
+    tf.saved_model.save(module, str(tmp_path / "saved"), serve)
+    assert_close(fixed(tmp_path / "saved", tmp_path)(X), 3 * X)
+
+
 @pytest.mark.skipif(IS_TF1, reason="it saves objects, eagerly")
 @pytest.mark.parametrize("in_initialiser", [False, True])
 def test_a_function_never_writes_a_file(tmp_path, in_initialiser):

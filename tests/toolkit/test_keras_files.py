@@ -142,6 +142,83 @@ def test_nested_models_and_tensorflow_ops_as_layers(tmp_path):
     assert_close(fixed(save_keras(model, tmp_path, "h5"), tmp_path)(X), model(X))
 
 
+@needs_keras_3
+def test_keras_3s_own_ops_in_an_h5(tmp_path):
+    keras = keras_of(3)
+    x = keras.Input((5, 3))
+    y = keras.layers.Subtract()([keras.layers.Dense(3)(x / 127.5 - 1), keras.ops.sigmoid(x)])
+    model = with_seeded_weights(keras.Model(x, keras.ops.sum(y, axis=1)))
+    assert_close(fixed(save_keras(model, tmp_path, "h5"), tmp_path)(X), model(X))
+
+
+@needs_keras_3
+def test_keras_3s_own_int8_file(tmp_path):
+    model = small_model(3)
+    model.quantize("int8")
+    assert_close(fixed(save_keras(model, tmp_path, "keras"), tmp_path)(X), model(X))
+
+
+def masked_model(layer, mask_zero):
+    keras = keras_of(2)
+    ids = keras.Input((4,), dtype="int32")
+    hidden = layer(keras.layers, keras.layers.Embedding(9, 4, mask_zero=mask_zero)(ids))
+    return with_seeded_weights(keras.Model(ids, keras.layers.GlobalAveragePooling1D()(hidden)))
+
+
+@pytest.mark.parametrize(
+    ("version", "layer"),
+    [
+        ("2.2.4-tf", lambda L, x: L.ReLU()(x)),
+        ("2.6.0", lambda L, x: L.MultiHeadAttention(2, 2)(x, value=x)),
+    ],
+)
+def test_a_layer_that_dropped_masks_when_it_was_saved_still_does(tmp_path, version, layer):
+    ids, model = np.int32([[3, 5, 0, 0]]), masked_model(layer, True)
+    path = save_keras(model, tmp_path, "h5")
+    assert_close(fixed(path, tmp_path)(ids), model(ids))
+    edit(path, list, keras_version=version)
+    assert_close(fixed(path, tmp_path)(ids), masked_model(layer, False)(ids))
+
+
+def test_a_mask_whose_use_the_version_does_not_show_is_refused(tmp_path):
+    def saved(mask_zero):
+        model = masked_model(lambda L, x: L.ReLU()(x), mask_zero)
+        return edit(save_keras(model, tmp_path, "h5"), list, keras_version="2.5.0")
+
+    fixed(saved(mask_zero=False), tmp_path)
+    assert "the TensorFlow that has Keras 2.5.0" in refusal(saved(mask_zero=True), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["", "model.json"])
+@pytest.mark.parametrize(
+    ("topology", "advice"),
+    [({"class_name": "Sequential"}, "tensorflowjs_converter"), ({"node": []}, "it was made from")],
+)
+def test_a_tensorflow_js_model_is_named(tmp_path, name, topology, advice):
+    model = {"modelTopology": topology, "weightsManifest": []}
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    message = refusal(tmp_path / name, tmp_path)
+    assert "is a TensorFlow.js model" in message
+    assert advice in message
+
+
+@pytest.mark.parametrize("form", ["h5", "keras", "saved"])
+@pytest.mark.parametrize("as_dictionary", [False, True])
+@pytest.mark.parametrize("generation", GENERATIONS)
+def test_inputs_keep_their_names_and_their_order(tmp_path, generation, as_dictionary, form):
+    keras = keras_of(generation)
+    inputs = {name: keras.Input((1,), name=name) for name in ("price", "discount")}
+    net = keras.layers.Subtract()([inputs["price"], inputs["discount"]])
+    model = keras.Model(inputs if as_dictionary else list(inputs.values()), net)
+    if (generation, form) == (2, "saved"):
+        model.save(str(tmp_path / "model.saved"))  # which writes Keras's metadata too
+    else:
+        save_keras(model, tmp_path, form)
+    graph = fixed(tmp_path / f"model.{form}", tmp_path)
+    assert list(graph.inputs) == ["price", "discount"]
+    assert_close(graph.run({"price": [[10]], "discount": [[1]]}, graph.outputs)[0], [[9]])
+
+
 def test_an_initialiser_of_keras_3_4(tmp_path):
     model = small_model(3)
     old = {"module": "keras.initializers", "class_name": "OrthogonalInitializer", "config": {}}
@@ -255,7 +332,7 @@ def test_weights_are_never_read_from_another_file(tmp_path, kind):
 @pytest.mark.parametrize("generation", GENERATIONS)
 def test_huge_layers_in_a_tiny_file(tmp_path, generation, form):
     path = save_keras(small_model(generation), tmp_path, form)
-    assert "past the limit of 64 MB" in refusal(with_arguments(path, units=10**10), tmp_path)
+    assert "past the limit of 256 MB" in refusal(with_arguments(path, units=10**10), tmp_path)
 
 
 def test_a_huge_input_or_dataset_in_a_tiny_file(tmp_path):
