@@ -28,7 +28,7 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import graph_inputs, input_shapes
 from ascend_mnist.graph.nodes import data_inputs, dtype_of, is_random, node_name, plain_edge
-from ascend_mnist.graph.ops import PLACEHOLDERS
+from ascend_mnist.graph.ops import GATHERS, PLACEHOLDERS
 from ascend_mnist.graph.runner import Runner, run_once
 from ascend_mnist.graph.samples import seeded_values
 from ascend_mnist.graph.settings import set_inputs, shaped
@@ -65,6 +65,11 @@ class Comparison:
         self._shapes = {n: after.get(n, before[n]) or () for n in before if n not in states}
         # For each input whose batch was changed, the one that the original needs.
         self._old_batches = {n: (before[n] or ())[0] or 1 for n in job.batches if n in self._shapes}
+        indices = self._graph.ancestors(node.input[1] for node in self._graph.of_type(*GATHERS))
+        # Float inputs that pick rows of a table may have become integers.
+        self._ids = [
+            n for n in indices & {*self._shapes} & {*after} if dtype_of(result[n]).is_integer
+        ]
         self._fixed_feed = {n: shaped(job.graph, n, job.settings[n]) for n in job.settings}
         self._fixed_feed.update(dropout_feed(self._graph))
         self._source = job.source.edited(with_fixed_noise)
@@ -139,10 +144,8 @@ class Comparison:
     def _compare_trials(self, trials: Sequence[Trial]) -> None:
         trials = [trial for trial in trials if trial.has_one_row or not self._is_large]
         feeds = [trial.feed(self._graph, self._shapes, seed) for seed, trial in enumerate(trials)]
-        for spec in graph_inputs(self._result):
-            for feed in feeds if spec.dtype == "int32" and spec.name in self._shapes else ():
-                value = feed[spec.name]  # float ids that have become integers
-                feed[spec.name] = np.array(np.floor(np.abs(value)), value.dtype)
+        for feed in feeds:
+            feed.update({n: np.array(np.floor(abs(feed[n])), feed[n].dtype) for n in self._ids})
         if feeds:
             self._compare(feeds, "seeded inputs")
 

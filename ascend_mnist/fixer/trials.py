@@ -160,7 +160,8 @@ def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
     batch = next(filter(None, fixed), min(count, LARGEST_BATCH))
     pieces = {each.name: _pieces(arrays[each.name], each, batch) for each in inputs}
     calls = max(map(len, pieces.values()))
-    if any(len(each) not in (1, calls) for each in pieces.values()):
+    is_uneven = any(len(arrays[e.name]) not in (count, (e.shape or ())[0] or 1) for e in batched)
+    if is_uneven or any(len(each) not in (1, calls) for each in pieces.values()):
         counts = ", ".join(f"{name} has {len(a)}" for name, a in arrays.items() if a.ndim)
         raise InputError(f"The arrays of --inputs need the same number of rows, but {counts}.")
     return [{name: each[i % len(each)] for name, each in pieces.items()} for i in range(calls)]
@@ -189,6 +190,6 @@ def _pieces(array: np.ndarray, spec: TensorSpec, batch: int) -> list[np.ndarray]
         return [np.asarray(entry) for entry in array]
     if not spec.shape:
         return [array]
-    size = spec.shape[0] or (batch if len(array) > 1 else 1)
+    size = spec.shape[0] or batch
     starts = range(0, len(array), size)
     return [np.take(array, range(start, start + size), 0, mode="wrap") for start in starts]

@@ -125,7 +125,7 @@ def masks_as_written(model: Any, stored: StoredModel) -> Iterator[None]:
     reader = _TENSORFLOW if _TENSORFLOW >= (2, 0) else (2, 2)
     is_standalone = writer < (2, 4) and "-tf" not in stored.version
     reached: list[str] = []
-    for layer in model.submodules if writer < (3, 0) else ():
+    for layer in model.submodules if writer < (3,) else ():
         kind = type(layer).__name__
         if kind == "Bidirectional" and is_standalone:  # a masked step repeated the last output
             for half in (layer.forward_layer, layer.backward_layer):

@@ -60,7 +60,7 @@ class Source:
             except CommandError as error:
                 if isinstance(error, LimitError) or not original.graph.header.library.function:
                     raise
-        # A call runs whole or not at all. A part of one, such as all but its asserts or its
+        # A call runs whole or not at all. A part of one, such as all but its summaries or its
         # lookup of class names, can only be run once it is inlined.
         return run_with_variables(self.graph, self._restore, feeds, fetches, self.updates)
 

@@ -1,4 +1,4 @@
-"""The comparison with the original must fail whenever a loader or a rewrite is wrong, and only then."""
+"""The comparison must fail whenever a loader or a rewrite is wrong, and only then."""
 
 import dataclasses
 import functools
@@ -72,8 +72,8 @@ def wrongly_folded_norm(x):
     return (conv(x) - mean) * gamma / (spread + 1.5) + beta  # with no square root
 
 
-def pieces(x, first):
-    return tf.concat(tf.split(x, [0, 2, 4], 1)[first:], 1)
+def last_piece(x):
+    return tf.split(x, [0, 2, 4], 1)[2]
 
 
 FIVE_D = {"shape": (1, 2, 2, 3, 2)}
@@ -118,7 +118,7 @@ CASES = {
         lambda x: tf.gather(TABLE, tf.minimum(x, 2048)),
         after={"dtype": tf.int32},
     ),
-    "remove_empty_pieces": case(lambda x: pieces(x, 0), lambda x: x[:, 2:]),
+    "remove_empty_pieces": case(last_piece, lambda x: x[:, :4]),
     "clamp_masks": case(
         masked, lambda x: tf.nn.softmax(tf.where_v2(x > 0.5, x, -4.0)), shape=(1, 8)
     ),
@@ -126,7 +126,10 @@ CASES = {
     "replace_add_v2": case(lambda x: tf.raw_ops.AddV2(x=x, y=x), lambda x: x * x, *OMG),
     "replace_split_v": case(lambda x: tf.split(x, [2, 4], 1)[1], lambda x: x[:, 1:5], *OMG),
     "flatten_5d_broadcasts": case(
-        lambda x: x * weights(1, 1, 1, 3, 2), lambda x: x * weights(2, 3).T, *OMG, **FIVE_D
+        lambda x: x * weights(1, 1, 1, 3, 2),
+        lambda x: tf.reshape(tf.reshape(x, [4, 6]) * weights(3, 2).T.ravel(), x.shape),
+        *OMG,
+        **FIVE_D,
     ),
     "narrow_argmax": case(
         lambda x: tf.argmax(x, 1), lambda x: tf.argmax(x, 2, output_type="int32")
@@ -281,7 +284,9 @@ def test_noise_is_kept_with_a_warning_and_still_compared(fix, monkeypatch, name)
     assert re.search("warning: .*random", after.text)
     feed = {"x": weights(1, 4)}
     assert len({evaluate(after.graph, feed).tobytes() for _ in range(9)}) > 1
-    replace_result(monkeypatch, lambda _: build(lambda x: x - NOISES[name](x), (1, 4)))
+    replace_result(
+        monkeypatch, lambda _: inline_calls(build(lambda x: x - NOISES[name](x), (1, 4)))
+    )
     assert "disagree on y" in fix(graph, status=1)
 
 

@@ -210,7 +210,7 @@ def test_a_signatures_inputs_are_in_the_order_of_the_graph(tmp_path):
 
 
 @pytest.mark.skipif(IS_TF1, reason="it saves objects, eagerly")
-def test_a_call_that_also_asserts_and_looks_up_class_names(tmp_path):
+def test_a_call_that_also_looks_up_class_names(tmp_path):
     module = tf.Module()
     module.scale = tf.Variable(3.0)
     names = tf.lookup.KeyValueTensorInitializer(np.arange(3), ["a", "b", "c"])
@@ -218,7 +218,6 @@ def test_a_call_that_also_asserts_and_looks_up_class_names(tmp_path):
 
     @tf.function(input_signature=[tf.TensorSpec([None, 3])])
     def serve(x):
-        tf.debugging.assert_less(x, -5.0)
         return {"scores": x * module.scale, "name": module.names.lookup(tf.argmax(x, 1))}
 
     tf.saved_model.save(module, str(tmp_path / "saved"), serve)

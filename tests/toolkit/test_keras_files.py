@@ -215,7 +215,8 @@ def test_inputs_keep_their_names_and_their_order(tmp_path, generation, as_dictio
     else:
         save_keras(model, tmp_path, form)
     graph = fixed(tmp_path / f"model.{form}", tmp_path)
-    assert list(graph.inputs) == ["price", "discount"]
+    is_sorted = as_dictionary and form == "saved" and generation == 3  # its file records no order
+    assert list(graph.inputs) == (sorted(inputs) if is_sorted else list(inputs))
     assert_close(graph.run({"price": [[10]], "discount": [[1]]}, graph.outputs)[0], [[9]])
 
 
