@@ -312,7 +312,7 @@ def test_huge_sizes_in_a_tiny_file_meet_a_limit(check, tmp_path):
 def test_the_manuals_python_prints_the_report(tmp_path, monkeypatch, capsys):
     save(build(lambda x: tf.argmax(x, 1)), tmp_path / "model.pb")
     monkeypatch.chdir(tmp_path)
-    (code,) = doc_blocks("docs/converting.md", "python")
+    (code,) = (code for code in doc_blocks("docs/converting.md", "python") if ".check(" in code)
     exec(code)
     finding, ends = capsys.readouterr().out.splitlines()  # so check itself printed nothing
     assert finding.startswith("('y',) This output is int64")

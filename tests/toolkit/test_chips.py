@@ -51,7 +51,7 @@ def test_names_lead_to_their_family():
 
 
 def test_the_manual_lists_every_name():
-    manual = (ROOT / "docs/chips.md").read_text(encoding="utf-8")
+    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     assert [name for name in " ".join(FAMILIES.values()).split() if name not in manual] == []
 
 

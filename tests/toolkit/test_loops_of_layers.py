@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 
 import ascend_mnist
 from tests.graphs import evaluate, load, ops, weights
-from tests.helpers import call, doc_commands
+from tests.helpers import ROOT, call, doc_commands
 from tests.model_files import GENERATIONS, keras_of, with_seeded_weights
 from tests.toolkit.test_loops import assert_plain_ops, control_flow
 
@@ -114,7 +114,8 @@ def test_the_command_of_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keras = keras_of(GENERATIONS[0])
     sequential(keras, [keras.layers.LSTM(3)], (None, 8)).save("lstm.h5")
-    (line,) = doc_commands("docs/rewrites.md")
+    lines = (line for page in ROOT.glob("docs/*.md") for line in doc_commands(page))
+    line = next(line for line in lines if "fix lstm.h5" in line)
     call(*shlex.split(line)[1:])
     after = load(tmp_path / "lstm.pb")
     assert_plain_ops(after)
