@@ -14,30 +14,29 @@ flag = $(if $($(1)),"$(2)=$$$(1)")
 switch = $(if $(filter-out 0 no false,$($(1))),$(2))
 
 VENV_PYTHON := $(VENV)/bin/python
-INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
-TRAIN = set -f; $(VENV_PYTHON) train.py "--output_dir=$$OUTPUT_DIR" \
+TOOLKIT := $(wildcard $(VENV)/run.installed)
+TRAIN = set -f; $(VENV_PYTHON) train.py "--output_dir=$$OUTPUT_DIR" $(call flag,SOC,--soc_version) \
 	$(call flag,MODEL,--model) $(call flag,RECIPE,--recipe) $(call flag,DATA,--data) $$ARGS
 
-.PHONY: help setup train export atc kit test lint bench bench-fix bench-verbs bench-train clean
+.PHONY: help setup train export atc kit clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
-setup: $(VENV)/run.installed ## Make .venv, with versions that are known to work
-
-train: setup ## Train and export [MODEL= RECIPE= DATA= OUTPUT_DIR= ARGS=]
+train: setup ## Train and export [MODEL= RECIPE= DATA= SOC= OUTPUT_DIR= ARGS=]
 	@$(TRAIN)
 
-export: setup ## Export again from the checkpoint, or train first if there is none [OUTPUT_DIR=]
-	@if [ -e "$$OUTPUT_DIR/checkpoint/saved_ckpt.index" ] || [ -e "$$OUTPUT_DIR/.ascend-mnist/ready" ]; \
-	then $(VENV_PYTHON) cli.py export "--output_dir=$$OUTPUT_DIR" \
+export: setup ## Export again from the checkpoint, or train first if there is none [MODEL= DATA= SOC= OUTPUT_DIR=]
+	@$(VENV_PYTHON) -c 'import sys, ascend_mnist.files.writing as w; w.recover_folder(sys.argv[1])' "$$OUTPUT_DIR"
+	@if [ -e "$$OUTPUT_DIR/checkpoint/saved_ckpt.index" ]; \
+	then $(VENV_PYTHON) cli.py export "--output_dir=$$OUTPUT_DIR" $(call flag,SOC,--soc_version) \
 		$(call flag,MODEL,--model) $(call flag,DATA,--data); \
 	else $(TRAIN); fi
 
 # Our own graph needs no Python, so this also works on a machine that has only CANN.
 atc: $(if $(GRAPH),$(if $(INPUT_SHAPE),,setup))
 atc: ## Convert a graph to an .om in output/ [SOC= GRAPH= INPUT_SHAPE= BATCH= PRECISION= KEEP_DTYPE= AIPP=1|FILE DRY_RUN=1 NO_CHECK=1 ATC_FLAGS=]
-	@set -f; $(if $(wildcard $(VENV)/run.installed),ASCEND_MNIST_PYTHON=$(VENV_PYTHON)) \
+	@set -f; $(if $(TOOLKIT),ASCEND_MNIST_PYTHON=$(VENV_PYTHON)) \
 	bash scripts/atc.sh "--model=$${GRAPH:-$$OUTPUT_DIR/whole_graph/saved_model.pb}" \
 		$(call flag,SOC,--soc_version) $(call flag,BATCH,--batch) \
 		$(call flag,PRECISION,--precision_mode) $(call flag,INPUT_SHAPE,--input_shape) \
@@ -49,6 +48,16 @@ kit: setup ## Write output/kit, a folder to copy to a board [SOC= GRAPH= BATCH= 
 	@set -f; $(VENV_PYTHON) cli.py kit "$${GRAPH:-$$OUTPUT_DIR/whole_graph/saved_model.pb}" \
 		--output_dir=output/kit $(call flag,SOC,--soc_version) $(call flag,DATA,--data) \
 		$(call flag,BATCH,--batch_size) $(call switch,AIPP,--dtype=uint8) $$ARGS
+
+clean: ## Remove the models that we wrote, and nothing else [OUTPUT_DIR=]
+	@$(if $(TOOLKIT),$(VENV_PYTHON),"$$PYTHON") -m ascend_mnist.commands.clean "$$OUTPUT_DIR" output
+
+# `ascend-mnist new` copies this file down to here.
+
+.PHONY: test lint bench bench-fix bench-verbs bench-train
+INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
+
+setup: $(VENV)/run.installed ## Make .venv, with versions that are known to work
 
 test: $(VENV)/test.installed ## Run the quick tests. ARGS='-m slow' runs the rest
 	@set -f; $(VENV_PYTHON) -m pytest -m 'not slow' $$ARGS
@@ -64,14 +73,11 @@ bench: bench-fix bench-verbs bench-train ## Time us beside the peers, which it i
 bench-fix: setup $(VENV)-tf2onnx/installed ## Only fix, beside tf2onnx
 	@$(VENV_PYTHON) -m benchmarks.fix_race --tf2onnx_python=$(VENV)-tf2onnx/bin/python
 
-bench-verbs: setup ## Only each verb, on a small and a large input
+bench-verbs: setup ## Only each command, on a small and a large input
 	@$(VENV_PYTHON) -m benchmarks.verbs
 
-bench-train: setup $(VENV)-bench/installed ## Only training, beside PyTorch and Keras [ARGS=]
+bench-train: setup $(VENV)-bench/installed ## Only training, beside PyTorch and Keras [ARGS=--release=CHECKOUT]
 	@set -f; $(VENV)-bench/bin/python -m benchmarks.run --tensorflow_python=$(VENV_PYTHON) $$ARGS
-
-clean: ## Remove the models that we wrote, and nothing else [OUTPUT_DIR=]
-	@"$$PYTHON" -m ascend_mnist.commands.clean "$$OUTPUT_DIR" output
 
 # An old Python's own pip cannot pick versions that fit it, even of pip. 24.0 is the last for 3.7.
 $(VENV)/run.installed: requirements/run.txt

@@ -6,7 +6,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-REFERENCE = ("cli.py", "train.py", "data", "export", "models", "scripts", "training")
+REFERENCE = ("Makefile", "cli.py", "train.py", "data", "export", "models", "scripts", "training")
 
 
 class ReferenceHook(BuildHookInterface):

@@ -1,6 +1,6 @@
 """Trains on MNIST or your own images, and exports the model in four formats.
 
-To follow the way to the .pb, read `main` below, then models/raw.py, training/step.py,
+To follow the way to the .pb, read `main` below, then a builder in models/, training/step.py,
 training/loop.py and export/formats.py.
 """
 
@@ -8,117 +8,63 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import TYPE_CHECKING
+from typing import Callable
 
-from ascend_mnist.commands.command import (
-    new_parser,
-    number,
-    positive_float,
-    positive_int,
-    report,
-    run,
-)
-from ascend_mnist.commands.flags import (
-    add_data_flag,
-    add_device_flags,
-    add_image_size_flag,
-    local_path,
-    parse_with_platform_flags,
-)
-from ascend_mnist.files import layout
-from ascend_mnist.files.model_folder import OutputFolder
-from ascend_mnist.npu.device import choose_device
-from models import BUILDERS
-from training.progress import print_data, print_export, showing_progress
-from training.recipes import OPTIMIZERS, RECIPES, Recipe, change_recipe, fit_recipe
-from training.run import Run
-
-if TYPE_CHECKING:
-    from ascend_mnist.pictures.dataset import Dataset
-    from training.snapshot import Snapshot
+import ascend_mnist
+from data import load_data
+from models import BUILDERS, builder_checksum
+from training.recipes import OPTIMIZERS, RECIPES, choose_recipe
 
 
 def main(argv: list[str]) -> int:
     flags = parse_flags(argv)
-    device = choose_device(
-        flags.device, flags.precision_mode, flags.allow_unproven_npu, training=True
-    )
+    settings = {"model": flags.model, "model_checksum": builder_checksum(flags.model)}
+    device = ascend_mnist.open_device(flags)
+    dataset = load_data(flags, RECIPES[flags.recipe].photo_size)
+    recipe = choose_recipe(flags, dataset)
+    settings.update(seed=flags.seed, weights=flags.weights, **recipe.settings())
 
-    # Imported late, and TensorFlow last, so that a mistake is answered before the wait for it.
-    from ascend_mnist.pictures.dataset import load_dataset
-    from ascend_mnist.pictures.recorded_data import describe_data
-    from training.snapshot import Snapshot
-
-    folder = OutputFolder(flags.output_dir)
-    saved = Snapshot.load(folder.snapshot) if flags.resume and folder.snapshot.exists() else None
-    dataset = load_dataset(flags.data, flags.image_size, saved.class_names if saved else None)
-    print_data(dataset)
-    this_run = Run(
-        flags.model, choose_recipe(flags, dataset, saved), flags.seed, device, dataset.checksum()
-    )
-    snapshot = saved.resumed_as(this_run) if saved else Snapshot(this_run)
-
-    with folder.writing(layout.FIXED_NAMES):
-        if flags.resume and not saved:
-            report(f"Nothing to resume in {folder.path}, so starting afresh.")
-        elif not flags.resume and folder.snapshot.exists():
-            report("Starting afresh. To carry on the interrupted run, stop now and pass --resume.")
-
-        device.load()
-        from export.exporting import export_trained
+    with ascend_mnist.open_run(flags, dataset, device, settings) as run:
+        # These import TensorFlow. They come late, so that a mistake is reported without that wait.
+        from export.formats import export
         from training.loop import train
 
-        log_path = folder.live_file(layout.new_log_name())
-        with showing_progress(snapshot, len(dataset.train)) as on_step:
-            weights = train(snapshot, dataset, folder.snapshot, log_path, on_step)
-        facts = {**snapshot.description(), **describe_data(dataset, flags.data, flags.image_size)}
-        exported = export_trained(folder, facts, weights, dataset)
-        folder.snapshot.unlink()
-    print_export(exported, folder)
+        weights = train(run)
+        if run.folder:  # of several cards, only the first writes
+            export(run.folder, weights, flags.model, flags.soc_version)
     return 0
 
 
-def choose_recipe(flags: argparse.Namespace, dataset: Dataset, saved: Snapshot | None) -> Recipe:
-    if saved and saved.run.recipe.name == flags.recipe:
-        recipe = saved.run.recipe  # as it was then, even if it has been tuned again since
-    else:
-        recipe = fit_recipe(RECIPES[flags.recipe], dataset)
-    return change_recipe(
-        recipe,
-        optimizer=flags.optimizer,
-        epochs=flags.epochs,
-        batch_size=flags.batch_size,
-        learning_rate=flags.learning_rate,
-        dropout=flags.dropout,
-    )
-
-
 def parse_flags(argv: list[str]) -> argparse.Namespace:
+    count = number(int, "an integer above 0", lambda value: value > 0)
+    amount = number(float, "a number above 0", lambda value: 0 < value < float("inf"))
     fraction = number(float, "from 0 to below 1", lambda value: 0 <= value < 1)
-    seed = number(int, "a whole number from 0 to 2147483647", lambda value: 0 <= value < 2**31)
-    parser = new_parser("train", __doc__.splitlines()[0])
-    add = parser.add_argument
-    add("--model", choices=BUILDERS, default="raw", help="the builder in models/ (default: raw)")
-    add("--recipe", choices=RECIPES, default="default", help="from fastest to most accurate")
-    add("--optimizer", choices=OPTIMIZERS, default="muon", help="adam needs more epochs than muon")
-    add("--epochs", type=positive_float, help="may be a fraction (default: the recipe's)")
-    add("--batch_size", type=positive_int, help="images in each step (default: the recipe's)")
-    add("--learning_rate", type=positive_float, help="at its peak (default: the recipe's)")
+    seed = number(int, "an integer from 0 to 2147483647", lambda value: 0 <= value < 2**31)
+
+    parser = ascend_mnist.Flags("train", __doc__.splitlines()[0])
+    add = parser.add
+    add("--model", default="raw", help=f"{', '.join(BUILDERS)} or a .py file (default: raw)")
+    add("--weights", metavar="FOLDER", help="for pretrained (default: from the Hugging Face hub)")
+    add("--recipe", choices=RECIPES, help="default: default, or transfer for pretrained")
+    add("--optimizer", choices=OPTIMIZERS, help="adam needs more epochs (default: the recipe's)")
+    add("--epochs", type=amount, help="may be a fraction (default: the recipe's)")
+    add("--batch_size", type=count, help="images in each step (default: the recipe's)")
+    add("--learning_rate", type=amount, help="at its peak (default: the recipe's)")
     add("--dropout", type=fraction, help="the share to drop before the last layer (default: 0)")
     add("--seed", type=seed, default=0, help="the same seed gives the same weights (default: 0)")
-    add_data_flag(parser)
-    add_image_size_flag(parser)
-    add(
-        "--output_dir",
-        "--train_url",
-        type=local_path,
-        default=layout.DEFAULT_OUTPUT_DIR,
-        help="where the model goes (default: %(default)s)",
-    )
-    add("--resume", action="store_true", help="carry on an interrupted run")
-    add_device_flags(parser)
-    return parse_with_platform_flags(parser, argv)
+    flags = parser.parse(argv)  # with those for the data, the device and the output folder
+    flags.recipe = flags.recipe or ("transfer" if flags.model == "pretrained" else "default")
+    return flags
+
+
+def number(kind: type, wanted: str, accept: Callable[[float], bool]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not accept(kind(text)):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return kind(text)
+
+    return number
 
 
 if __name__ == "__main__":
-    sys.exit(run(lambda: main(sys.argv[1:])))
+    sys.exit(ascend_mnist.run_command(lambda: main(sys.argv[1:])))

@@ -15,6 +15,8 @@ from typing import Any
 from ascend_mnist.files.layout import FROZEN
 from ascend_mnist.files.manifest import MANIFEST
 
+MNIST_RECIPES = ("quick", "default", "best")
+RELEASE = {recipe: f"{recipe}, in the release" for recipe in MNIST_RECIPES}
 PYTORCH = {1: "PyTorch peer, 1 epoch", 4: "PyTorch peer, 4 epochs"}
 KERAS = "Keras example"
 _KERAS_EPOCHS = 15
@@ -41,12 +43,14 @@ class Contestants:
     npz: Path  # the peers' copy of MNIST, which is not compressed
     instruction_set: str
 
-    def ours(self, recipe: str, builder: str, seed: int) -> Result:
-        folder = self.npz.with_name(recipe)
+    def ours(self, recipe: str, builder: str, seed: int, release: Path | None = None) -> Result:
+        """Runs this checkout's train.py, or that of the checkout `release`."""
+        name = RELEASE[recipe] if release else recipe
+        folder, script = self.npz.with_name(name), (release or Path()) / "train.py"
         flags = [f"--recipe={recipe}", f"--model={builder}", f"--seed={seed}", "--device=cpu"]
-        _, *cost = self._run(self.tensorflow_python, "train.py", *flags, f"--output_dir={folder}")
+        _, *cost = self._run(self.tensorflow_python, script, *flags, f"--output_dir={folder}")
         facts = json.loads((folder / MANIFEST).read_bytes())
-        return Result(recipe, builder, facts["test_accuracy"], facts["train_seconds"], *cost)
+        return Result(name, builder, facts["test_accuracy"], facts["train_seconds"], *cost)
 
     def pytorch(self, epochs: int, seed: int) -> Result:
         return self._peer(PYTORCH[epochs], sys.executable, "peer_pytorch", seed, epochs)
@@ -55,7 +59,7 @@ class Contestants:
         return self._peer(KERAS, self.tensorflow_python, "peer_keras", seed, _KERAS_EPOCHS)
 
     def inference(self) -> tuple[dict[str, float], dict[str, float]]:
-        """Images a second, for our `default` graph and for the Keras example."""
+        """Returns images a second, for our `default` graph and for the Keras example."""
         graph = self.npz.with_name("default") / FROZEN
         if not graph.exists():
             self.ours("default", "raw", seed=0)
@@ -74,7 +78,7 @@ class Contestants:
 
 
 def measured(*command: Any, settings: dict[str, str] | None = None) -> tuple[str, float, float]:
-    """Its output, its wall time in seconds, and its peak memory in MB."""
+    """Returns a command's output, its wall time in seconds, and its peak memory in MB."""
     words, environment = list(map(str, command)), {**os.environ, **(settings or {})}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()

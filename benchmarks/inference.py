@@ -10,9 +10,11 @@ from typing import Any, Callable
 
 import numpy as np
 
+from ascend_mnist.files.layout import INPUT, OUTPUT
 from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 _MATMUL_SIDE = 2048
+_BULK_BATCH_SIZE = 125  # small enough for the activations to stay in the cache
 
 
 def seconds(work: Callable[[], Any], repeats: int = 5) -> float:
@@ -34,12 +36,16 @@ def time_keras(images: np.ndarray) -> dict[str, float]:
 
 
 def time_ours(images: np.ndarray, graph: Path) -> dict[str, float]:
-    from ascend_mnist.board.model import load_model
-    from ascend_mnist.graph.runner import BULK_BATCH_SIZE, in_fixed_batches
+    import tensorflow.compat.v1 as tf
 
-    with load_model(graph).opened() as run:
-        single = seconds(lambda: run(images[:1]), repeats=50)
-        bulk = seconds(lambda: in_fixed_batches(lambda x: run(x)[0], images, BULK_BATCH_SIZE))
+    from ascend_mnist.graph.graph import Graph
+    from ascend_mnist.graph.runner import Runner
+
+    frozen = Graph.from_graph_def(tf.GraphDef.FromString(graph.read_bytes()), [OUTPUT])
+    batches = np.array_split(images, len(images) // _BULK_BATCH_SIZE)
+    with Runner(frozen, repeated=True) as run:
+        single = seconds(lambda: run({INPUT: images[:1]}), repeats=50)
+        bulk = seconds(lambda: [run({INPUT: batch}) for batch in batches])
     return {"batch 1": 1 / single, "bulk": len(images) / bulk, "matmul": matmul_gigaflops()}
 
 

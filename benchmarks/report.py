@@ -7,8 +7,8 @@ from typing import Sequence
 
 import numpy as np
 
-from benchmarks.contestants import KERAS, PYTORCH, Result
-from models import BUILDERS
+from benchmarks.contestants import KERAS, MNIST_RECIPES, PYTORCH, RELEASE, Result
+from models import SMALL_BUILDERS
 from training.recipes import RECIPES
 
 _COMPARED = (("quick", PYTORCH[1]), ("default", PYTORCH[4]), ("default", KERAS), ("best", KERAS))
@@ -27,7 +27,11 @@ def median(runs: Sequence[Result], clock: str) -> float:
 
 def grouped(results: Sequence[Result]) -> dict[str, list[Result]]:
     present = {result.name for result in results}
-    names = [name for name in (*RECIPES, *PYTORCH.values(), KERAS) if name in present]
+    names = [
+        name
+        for name in (*MNIST_RECIPES, *RELEASE.values(), *PYTORCH.values(), KERAS)
+        if name in present
+    ]
     return {name: [result for result in results if result.name == name] for name in names}
 
 
@@ -50,14 +54,16 @@ def speed_tables(results: Sequence[Result]) -> str:
         times.append([name, f"{len(runs)}", *seconds, memory, speed])
 
     ratios = [["Times as fast", "Peer", "Loop", "Process"]]
-    for recipe, peer in _COMPARED:
+    for recipe, peer in (*_COMPARED, *RELEASE.items()):
         if recipe in groups and peer in groups:
             each = (median(groups[peer], c) / median(groups[recipe], c) for c in _CLOCKS)
-            ratios.append([recipe, peer, *(f"{ratio:.1f}" for ratio in each)])
+            ratios.append([recipe, peer, *(f"{ratio:.2f}" for ratio in each)])
 
-    builders = [["Loop", *BUILDERS]]
+    builders = [["Loop", *SMALL_BUILDERS]]
     for recipe in (name for name in groups if name in RECIPES):
-        by_builder = ([run for run in groups[recipe] if run.builder == name] for name in BUILDERS)
+        by_builder = (
+            [run for run in groups[recipe] if run.builder == name] for name in SMALL_BUILDERS
+        )
         builders.append([recipe, *(f"{median(r, 'loop'):.2f} s" if r else "" for r in by_builder)])
     return "\n".join(table(*rows) for rows in (times, ratios, builders) if len(rows) > 1)
 
@@ -69,7 +75,7 @@ def inference_table(ours: dict[str, float], keras: dict[str, float]) -> str:
 
 
 def training_gigaflops(recipe_name: str) -> float:
-    """Six operations for each multiply-add of the forward pass. The optimiser is not counted."""
+    """Counts six operations for each multiply-add of the forward pass, and not the optimiser."""
     recipe = RECIPES[recipe_name]
     network = recipe.network
     (side, _, channels), multiply_adds = network.image_shape, 0

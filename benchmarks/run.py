@@ -14,17 +14,16 @@ import numpy as np
 from ascend_mnist.commands.command import positive_int
 from ascend_mnist.pictures.dataset import load_dataset
 from benchmarks import report
-from benchmarks.contestants import INSTRUCTION_SETS, Contestants, Result
-from models import BUILDERS
-from training.recipes import RECIPES
+from benchmarks.contestants import INSTRUCTION_SETS, MNIST_RECIPES, Contestants, Result
+from models import SMALL_BUILDERS
 
-_PARTS = (*RECIPES, "keras", "inference")
+_PARTS = (*MNIST_RECIPES, "keras", "inference")
 _PEER_EPOCHS = {"quick": 1, "default": 4}
 
 
 def main() -> None:
     flags = parse_flags()
-    seeds = itertools.count(flags.first_seed)  # no two runs share one
+    seeds = itertools.count(flags.first_seed)  # only a run and the release's beside it share one
     results: dict[str, list[Result]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         npz = Path(scratch, "mnist.npz")
@@ -51,13 +50,16 @@ def training_runs(
     contestants: Contestants, flags: argparse.Namespace, seeds: Iterator[int]
 ) -> Iterator[Result]:
     """The builders take turns to go first, so that none always follows a peer."""
-    builders = list(BUILDERS)
+    builders = list(SMALL_BUILDERS)
     for turn in range(flags.rounds):
         for recipe, epochs in _PEER_EPOCHS.items():
             if recipe in flags.parts:
                 first = turn % len(builders)
                 for builder in builders[first:] + builders[:first]:
-                    yield contestants.ours(recipe, builder, next(seeds))
+                    seed = next(seeds)
+                    yield contestants.ours(recipe, builder, seed)
+                    if flags.release:
+                        yield contestants.ours(recipe, builder, seed, flags.release)
                 yield contestants.pytorch(epochs, next(seeds))
     if "best" in flags.parts:
         for builder in itertools.islice(itertools.cycle(builders), flags.best_runs):
@@ -96,6 +98,7 @@ def parse_flags() -> argparse.Namespace:
     add("--best_runs", type=positive_int, default=4, help="for each instruction set")
     add("--first_seed", type=int, default=1000, help="each run takes the next one")
     add("--plot", type=Path, help="draw the first instruction set's runs into this PNG")
+    add("--release", type=Path, help="a checkout whose quick and default run beside ours")
     add("--tensorflow_python", default=sys.executable, help="the Python that has TensorFlow")
     return parser.parse_args()
 

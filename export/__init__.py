@@ -1,1 +1,1 @@
-"""The four formats, their verification and the manifest."""
+"""The four formats, and the command that writes them again."""

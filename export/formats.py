@@ -2,123 +2,84 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Mapping
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ascend_mnist.errors import InputError, first_line
-from ascend_mnist.files import layout
-from ascend_mnist.graph.graph import Graph
-from ascend_mnist.npu.session import open_session
-from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
-from export.portable import make_portable
+import ascend_mnist
 from models import load_builder
-from models.building import call_builder, fresh_graph, load_values, shape_mismatches
 from models.network import Network
-from models.placeholders import image_placeholder
 
-SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+CHECKPOINT = "checkpoint/saved_ckpt"
+GRAPH_ONLY = "graph/saved_graph.pbtxt"
+SAVED_MODEL = "trainsaver"
+FROZEN = "whole_graph/saved_model.pb"
 
 
-class InferenceModel:
-    """A builder's network with trained weights. Use it in `with`, which closes its session."""
+def export(
+    folder: ascend_mnist.ModelFolder, weights: Mapping[str, np.ndarray], builder: str, chip: str
+) -> None:
+    network = replace(Network.from_dict(folder.facts["network"]), is_trained=True)
+    model = ascend_mnist.GraphModel(load_builder(builder), network)
+    out = folder.exports
+    for name in (CHECKPOINT, GRAPH_ONLY):
+        (out / name).parent.mkdir()
 
-    def __init__(self, model: str, network: Network, weights: Mapping[str, np.ndarray]) -> None:
-        build = load_builder(model)
-        with fresh_graph() as graph:
-            self._images = image_placeholder(network, batch_size=None)
-            built = call_builder(lambda images: build(images, network, False), self._images)
-            self._prediction = tf.nn.softmax(built.logits, name=layout.OUTPUT)
-            self._saver = tf.train.Saver(built.weights, save_relative_paths=True)
-            # Random state is no weight, but a loader that meets a variable expects a value.
-            saved = {weight.name for weight in built.weights.values()}
-            others = [v for v in tf.global_variables() if v.name not in saved]
-            self._initialise_others = tf.variables_initializer(others)
+    config = ascend_mnist.session_config(device="cpu", training=False)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True  # each op runs only once
+    with tf.Session(graph=model.graph, config=config) as session:
+        x_img = tf.placeholder(tf.float32, [None, *network.image_shape], name="x_img")
+        logits = model(x_img, training=False).logits
+        if folder.facts["temperature"] != 1:
+            logits *= 1 / folder.facts["temperature"]
+        prediction = tf.nn.softmax(logits, name="prediction")
+        model.initialise(session, weights)
 
-        changed = shape_mismatches(built.weights, weights)
-        if changed:
-            raise InputError(
-                f"The checkpoint does not fit the builder as it is now: {', '.join(changed)}.\n"
-                "Undo the edit to the builder, or train again."
-            )
-        self._weights = built.weights
-        self._session = open_session(graph, optimise=False)
-        load_values(self._session, built.weights, weights)
-        self._session.run(self._initialise_others)
+        # 1. The checkpoint: the weights, by name.
+        saver = tf.train.Saver(model.weights, save_relative_paths=True)
+        saver.save(session, str(out / CHECKPOINT))
 
-    def __enter__(self) -> InferenceModel:
-        return self
+        # 2. The graph alone: the structure, with no weights.
+        structure = tf.graph_util.extract_sub_graph(session.graph_def, ["prediction"])
+        (out / GRAPH_ONLY).write_text(str(structure), encoding="utf-8")
 
-    def __exit__(self, *_: object) -> None:
-        self._session.close()
-
-    def predict(self, images: np.ndarray) -> np.ndarray:
-        return np.asarray(self._session.run(self._prediction, {self._images: images}))
-
-    def write_checkpoint(self, folder: Path) -> None:
-        """The weights, by name."""
-        with self._session.graph.as_default():
-            self._saver.save(self._session, str(_with_parent(folder / layout.CHECKPOINT)))
-
-    def write_graph_only(self, folder: Path) -> None:
-        """The structure, with no weights."""
-        _with_parent(folder / layout.GRAPH_ONLY).write_text(str(self._pruned()), encoding="utf-8")
-
-    def write_saved_model(self, folder: Path) -> None:
-        """The structure and the weights side by side, for TensorFlow's own loaders."""
-        with self._session.graph.as_default():
-            signature = tf.saved_model.predict_signature_def(
-                {layout.INPUT: self._images}, {layout.OUTPUT: self._prediction}
-            )
-            builder = tf.saved_model.Builder(str(folder / layout.SAVED_MODEL))
-            builder.add_meta_graph_and_variables(
-                self._session,
-                [tf.saved_model.SERVING],
-                {SIGNATURE: signature},
-                main_op=self._initialise_others,
-                saver=self._saver,
-            )
-            builder.save()
-            make_portable(folder / layout.SAVED_MODEL, self._weights.values())
-
-    def write_frozen(self, folder: Path) -> None:
-        """One file, with the weights as constants, for atc. It gets the rewrites of `fix`."""
-        frozen = tf.graph_util.convert_variables_to_constants(
-            self._session, self._pruned(), [layout.OUTPUT]
+        # 3. The SavedModel: both, side by side, for TensorFlow's own loaders.
+        signature = tf.saved_model.predict_signature_def(
+            {"x_img": x_img}, {"prediction": prediction}
         )
-        rewritten = rewrite_for_ascend(Graph.from_graph_def(frozen, [layout.OUTPUT]))
-        graph_def = rewritten.graph.to_graph_def()
-        _with_parent(folder / layout.FROZEN).write_bytes(
-            graph_def.SerializeToString(deterministic=True)
+        writer = tf.saved_model.Builder(str(out / SAVED_MODEL))
+        writer.add_meta_graph_and_variables(
+            session,
+            ["serve"],
+            {"serving_default": signature},
+            saver=saver,
+            strip_default_attrs=True,
         )
-        (folder / layout.FROZEN_TEXT).write_text(str(graph_def), encoding="utf-8")
+        writer.save()
+    _open_to_tensorflow_1(out / SAVED_MODEL / "saved_model.pb")
 
-    def _pruned(self) -> tf.GraphDef:
-        return tf.graph_util.extract_sub_graph(self._session.graph_def, [layout.OUTPUT])
-
-
-def plain_folder() -> tempfile.TemporaryDirectory[str]:
-    """Where TensorFlow reads and writes. It takes [, * and \\ in a user's path for a pattern."""
-    return tempfile.TemporaryDirectory(prefix="ascend-mnist-")
-
-
-def read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
-    with plain_folder() as copy:
-        for name in layout.CHECKPOINT_WEIGHTS:
-            shutil.copyfile(folder / name, _with_parent(Path(copy, name)))
-        try:
-            reader = tf.train.NewCheckpointReader(str(Path(copy, layout.CHECKPOINT)))
-            return {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
-        except (tf.errors.OpError, RuntimeError) as error:
-            raise InputError(
-                f"{folder / layout.CHECKPOINT} cannot be read: {first_line(error)}"
-            ) from error
+    # 4. The frozen graph: one file with the weights as constants, for atc. `fix` also checks it
+    # for the chip, and compares it with the SavedModel.
+    try:
+        checked = ascend_mnist.fix(out / SAVED_MODEL, out / FROZEN, soc_version=chip)
+    except ascend_mnist.CommandError as error:
+        raise ascend_mnist.CommandError(
+            f"{error}\nThe model cannot be frozen for {chip}, so nothing is exported. Change the "
+            "builder or --soc_version. `train --resume` then exports with no more training."
+        ) from error
+    folder.publish(checked)
 
 
-def _with_parent(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+def _open_to_tensorflow_1(path: Path) -> None:
+    """Removes the attribute that stops TensorFlow 1.15, which Ascend machines often have."""
+    saved_model = SavedModel.FromString(path.read_bytes())
+    (meta,) = saved_model.meta_graphs
+    meta.meta_info_def.ClearField("stripped_op_list")
+    for node in meta.graph_def.node:
+        if "debug_name" in node.attr:
+            del node.attr["debug_name"]
+    path.write_bytes(saved_model.SerializeToString(deterministic=True))

@@ -1,15 +1,9 @@
-"""The layer sizes that every builder follows. The manifest stores them with the weights."""
+"""What a builder is told: the data's shape, and the layer sizes that the recipe suggests."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import Any
-
-from ascend_mnist.pictures import mnist
-
-# The recipes are written for MNIST, and `Network.fitted_to` adapts one to other data.
-IMAGE_SHAPE = mnist.SHAPE
-CLASSES = len(mnist.DIGITS)
 
 
 @dataclass(frozen=True)
@@ -23,21 +17,24 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Network:
-    convolutions: tuple[Convolution, ...]
-    units: int  # of the hidden dense layer
+    convolutions: tuple[Convolution, ...] = ()
+    units: int = 128  # of the hidden dense layer
     dropout: float = 0.0  # before the last layer
     average: bool = False  # if so, each filter's mean takes the place of the hidden layer
-    image_shape: tuple[int, ...] = IMAGE_SHAPE  # height, width, channels
-    classes: int = CLASSES
+    image_shape: tuple[int, ...] = (28, 28, 1)  # height, width, channels
+    classes: int = 10
+    weights: str | None = None  # the value of --weights
+    is_trained: bool = False  # true in an export, where a builder need not load any weights
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Network:
-        convolutions = tuple(Convolution(**layer) for layer in fields["convolutions"])
-        network = cls(**{**fields, "convolutions": convolutions})
-        return replace(network, image_shape=tuple(network.image_shape))
+        """Reads the network that a manifest or a snapshot records."""
+        convolutions = tuple(Convolution(**layer) for layer in fields.get("convolutions", ()))
+        image_shape = tuple(fields["image_shape"])
+        return cls(**{**fields, "convolutions": convolutions, "image_shape": image_shape})
 
     def fitted_to(self, image_shape: tuple[int, ...], classes: int) -> Network:
-        """The same design for other images."""
+        """Returns the same design for other images."""
         height, width, _ = image_shape
         convolutions = self.convolutions
         if (height, width) != self.image_shape[:2]:

@@ -1,13 +1,15 @@
+import os
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ascend_mnist.pictures.dataset import load_dataset
-from ascend_mnist.pictures.readers.sprite import write_sprite
+from ascend_mnist.pictures.formats import write_sprite
 from ascend_mnist.runtime.startup import load_tensorflow
 from tests.helpers import ROOT, call, cli, run
 
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # as train does in its own process
 load_tensorflow()
 settings.register_profile(
     "seeded",

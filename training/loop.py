@@ -1,124 +1,75 @@
-"""The one loop that trains every builder, on the CPU or the NPU."""
+"""The one loop that trains every builder, on the CPU or on NPUs."""
 
 from __future__ import annotations
 
-import time
-from pathlib import Path
-from typing import Callable
+import sys
+from dataclasses import replace
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.npu.proof import run_and_prove
-from ascend_mnist.npu.session import open_session
-from ascend_mnist.pictures.dataset import Dataset
+from ascend_mnist import GraphModel, Split, TrainingRun
+from ascend_mnist import distributed as hvd
 from models import load_builder
-from models.building import fresh_graph, load_values, shape_mismatches
 from training.batches import Batches
-from training.events import event_log
 from training.optimizer import rate_at
-from training.snapshot import START_AFRESH, Epoch, Point, Snapshot
-from training.step import Step
-
-_POINTS = 100  # or more, on the curve of the loss
+from training.recipes import Recipe
+from training.step import Step, fit_temperature
 
 
-def train(
-    snapshot: Snapshot,
-    dataset: Dataset,
-    snapshot_path: Path,
-    log_path: Path,
-    on_step: Callable[[Epoch | None], None],
-) -> dict[str, np.ndarray]:
-    """Takes the snapshot's run to its end, and returns the weights.
+def train(run: TrainingRun) -> dict[str, np.ndarray]:
+    """Takes the run to its end, and returns the weights."""
+    recipe, seed = Recipe.from_settings(run.settings), run.settings["seed"]
+    model = GraphModel(load_builder(run.settings["model"]), recipe.network, seed)
+    with model.graph.as_default():
+        step = Step(model, recipe, run.device.adapter is None, run.device.may_use_float16)
+    steps = recipe.steps(len(run.dataset.train))
+    steps_per_epoch = recipe.steps_per_epoch(len(run.dataset.train))
 
-    `on_step` gets the epoch that each step finished, or None.
-    """
-    run, recipe = snapshot.run, snapshot.run.recipe
-    steps = recipe.steps(len(dataset.train))
-    steps_per_epoch = recipe.steps_per_epoch(len(dataset.train))
-    steps_per_point = max(1, steps // _POINTS)
-    with fresh_graph(run.seed) as graph:
-        step = Step(load_builder(run.model), recipe, run.device)
-        initialise = tf.global_variables_initializer()
-    batches = Batches(dataset.train, recipe, run.seed)
+    with run.open_session(model.graph, step.branches) as session:
+        model.initialise(session)
+        saved = run.saved_state  # empty, unless an interrupted run resumes
+        if saved:
+            model.load_state(session, [saved[k] for k in saved if k not in ("chances", "queue")])
+        session.run(step.broadcast)
 
-    session = open_session(graph, run.device, training=True, optimise=False)
-    with session, event_log(log_path) as log:
-        session.run(initialise)
-        if snapshot.epochs:
-            _resume(snapshot, session, step, batches, log)
-        first = snapshot.step
-        losses = []  # of this epoch
-        start = time.perf_counter() - (snapshot.epochs[-1].seconds if snapshot.epochs else 0)
+        with run.progress(steps, steps_per_epoch):
+            training = values_at(step.inputs, run.dataset.train, run, step)
+            validation = values_at(step.validation.features, run.dataset.validation, run, step)
+            batches = Batches(training, recipe, seed, saved)
 
-        for index in range(first, steps):
-            rows, images = batches.take(index)
-            feed = {
-                step.x_img: images,
-                step.y_num: dataset.train.labels[rows],
-                step.rate: rate_at(index, steps, recipe),
-            }
-            if index == first:  # on an NPU, make sure that the step really ran there
-                result, snapshot.device_used = run_and_prove(
-                    session, step.fetches, feed, run.device
-                )
-            else:
-                result = session.run(step.fetches, feed)
-            loss, logits, _ = result
-            done = index + 1
-            _require_finite([loss], done)
-            batches.learn(rows, logits)
-            losses.append(loss)
+            def validation_logits() -> np.ndarray:
+                call = step.validation
+                return run.predict(call.logits, call.features, validation.images)
 
-            # The rest keeps records: a point for TensorBoard, and each epoch's score and snapshot.
-            if index % steps_per_point == 0:
-                recent_loss = float(np.mean(losses[-steps_per_point:]))
-                snapshot.points.append(Point(done, recent_loss, time.time()))
-                log(snapshot.points[-1])
-            epoch = None
-            if done % steps_per_epoch == 0 or done == steps:
-                seconds = time.perf_counter() - start
-                state = session.run(step.state)
-                _require_finite(list(state.values()), done)
-                accuracy = step.accuracy(session, dataset.validation)
-                epoch = Epoch(done, float(np.mean(losses)), time.time(), accuracy, seconds)
-                losses.clear()
-                snapshot.epochs.append(epoch)
-                snapshot.arrays = {**state, "chances": batches.chances, "queue": batches.queue}
-                snapshot.save(snapshot_path)
-                log(epoch)
-            on_step(epoch)
+            for index in range(run.steps_done, steps):
+                rows, images = batches.take(index)
+                feed = {
+                    step.inputs: np.split(images, hvd.size())[hvd.rank()],  # this card's share
+                    step.y_num: np.split(training.labels[rows], hvd.size())[hvd.rank()],
+                    step.rate: rate_at(index, steps, recipe),
+                }
+                loss, logits, _ = run.step(step.fetches, feed)
+                if recipe.mnist_tricks:
+                    batches.learn(rows, logits)
+                run.record_step(loss)
 
-        return dict(session.run(step.weights))
+                if (index + 1) % steps_per_epoch == 0 or index + 1 == steps:
+                    model.measure_batch_norm(session, step.training, step.inputs, training.images)
+                    state = model.read_state(session)
+                    state.update(chances=batches.chances, queue=batches.queue)
+                    run.record_epoch(lambda: validation.accuracy(validation_logits()), state)
+
+        temperature = 1.0
+        if not recipe.mnist_tricks:
+            temperature = fit_temperature(validation_logits(), validation.labels)
+        run.record_model(model, temperature)
+        return dict(session.run(model.weights))
 
 
-def _resume(
-    snapshot: Snapshot,
-    session: tf.Session,
-    step: Step,
-    batches: Batches,
-    log: Callable[[Point], None],
-) -> None:
-    arrays = dict(snapshot.arrays)
-    batches.chances, batches.queue = arrays.pop("chances"), arrays.pop("queue")
-    # By their order, since Keras names a variable after how its model was put together.
-    state = dict(zip(step.state, arrays.values()))
-    if len(arrays) != len(step.state) or shape_mismatches(step.state, state):
-        raise InputError(
-            "The interrupted run's variables do not fit this builder and TensorFlow. "
-            f"{START_AFRESH}"
-        )
-    load_values(session, step.state, state)
-    for point in sorted([*snapshot.points, *snapshot.epochs], key=lambda point: point.step):
-        log(point)
-
-
-def _require_finite(values: list[np.ndarray], step: int) -> None:
-    """In NumPy, as the adapters do not support TensorFlow's own test."""
-    if not all(np.isfinite(value).all() for value in values):
-        raise CommandError(
-            f"The loss or a weight turned NaN or infinite by step {step}, so nothing is exported.\n"
-            "Try a lower --learning_rate."
-        )
+def values_at(tensor: tf.Tensor, split: Split, run: TrainingRun, step: Step) -> Split:
+    """Returns what to feed to `tensor`: the images, or their features from the frozen layers."""
+    if tensor is step.x_img:
+        return split
+    print(f"Running the frozen layers once, on {len(split):,} images", file=sys.stderr)
+    return replace(split, images=run.predict(tensor, step.x_img, split.images))

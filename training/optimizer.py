@@ -13,7 +13,7 @@ from training.recipes import Recipe
 
 _WARM_UP = 0.05  # of the steps: the first gradients, of random weights, are too wild to trust
 # Adam moves every weight by about its rate, and Muon moves a whole kernel by about its own. So
-# beside Muon, Adam needs a lower rate. On validation, half of this did as well.
+# beside Muon, Adam needs a lower rate.
 _ADAM_SHARE = 0.11
 _ADAM_BETA_2 = 0.99  # the usual 0.999 remembers 1,000 steps, which is longer than most of our runs
 # Keller Jordan's polynomial, which pushes every singular value of a matrix towards 1.
@@ -22,66 +22,46 @@ _NEWTON_SCHULZ_STEPS = 3  # he takes 5, but kernels as small as ours are even en
 
 
 def rate_at(step: int, steps: int, recipe: Recipe) -> float:
-    """The learning rate rises in a line, stays at its peak, and falls in a line to zero."""
+    """Returns the learning rate, which rises in a line, stays, and falls in a line to zero."""
     done = (step + 0.5) / steps
     return recipe.learning_rate * min(done / _WARM_UP, 1, (1 - done) / (1 - recipe.peak_until))
 
 
-def minimise(loss: tf.Tensor, rate: tf.Tensor, recipe: Recipe, loss_scale: float) -> tf.Operation:
-    """`loss_scale` keeps small gradients from vanishing in float16, and is divided out again."""
-    variables = tf.trainable_variables()
-    gradients = tf.gradients(loss, variables, grad_ys=tf.constant(loss_scale))
-    pairs = [
-        (tf.convert_to_tensor(gradient) / loss_scale if loss_scale != 1 else gradient, variable)
-        for gradient, variable in zip(gradients, variables)
-        if gradient is not None
-    ]
+def minimise(
+    gradients: list[tuple[tf.Tensor, tf.Variable]], rate: tf.Tensor, recipe: Recipe
+) -> tf.Operation:
+    """Returns the op that moves each weight against its gradient."""
     # Muon does not suit biases, nor the last layer, where each class must learn at its own pace.
-    hidden_names = [variable.name for _, variable in pairs if variable.shape.rank > 1][:-1]
-    hidden = [pair for pair in pairs if pair[1].name in hidden_names]
-    others = [pair for pair in pairs if pair[1].name not in hidden_names]
+    hidden_names = [weight.name for _, weight in gradients if weight.shape.rank > 1][:-1]
+    hidden = [pair for pair in gradients if pair[1].name in hidden_names]
+    others = [pair for pair in gradients if pair[1].name not in hidden_names]
+    ready = [gradient for gradient, _ in gradients]  # no weight may change before all of these
 
-    # No weight may change while the loss or a gradient still needs its old value.
-    with tf.control_dependencies([loss, *(gradient for gradient, _ in pairs)]):
-        if recipe.optimizer == "adam":
-            return _adam_alone(pairs, [kernel for _, kernel in hidden], rate, recipe)
+    if recipe.optimizer == "adam":  # AdamW: the decay shrinks the kernels, and not the gradient
+        with tf.control_dependencies(ready):
+            shrink = rate * recipe.weight_decay
+            decays = [k.assign_sub(shrink * k.read_value(), read_value=False) for _, k in hidden]
+        with tf.control_dependencies(ready + decays):
+            adam = tf.train.AdamOptimizer(rate, recipe.momentum, _ADAM_BETA_2)
+            return adam.apply_gradients(gradients)
+
+    with tf.control_dependencies(ready):
         adam = tf.train.AdamOptimizer(rate * _ADAM_SHARE, beta2=_ADAM_BETA_2)
-        return tf.group(
-            adam.apply_gradients(others),
-            *(_muon(gradient, kernel, rate, recipe) for gradient, kernel in hidden),
-        )
-
-
-def _adam_alone(
-    pairs: list[tuple[tf.Tensor, tf.Variable]],
-    hidden_kernels: list[tf.Variable],
-    rate: tf.Tensor,
-    recipe: Recipe,
-) -> tf.Operation:
-    """AdamW: the weight decay shrinks the kernels directly, and not through the gradient."""
-    shrink = rate * recipe.weight_decay
-    decays = [k.assign_sub(shrink * k.read_value(), read_value=False) for k in hidden_kernels]
-    with tf.control_dependencies(decays):
-        return tf.train.AdamOptimizer(rate, recipe.momentum, _ADAM_BETA_2).apply_gradients(pairs)
-
-
-def _muon(
-    gradient: tf.Tensor, kernel: tf.Variable, rate: tf.Tensor, recipe: Recipe
-) -> tf.Operation:
-    """Nesterov momentum, made orthogonal so that each step moves in all directions equally."""
-    with tf.init_scope():
+        updates = [adam.apply_gradients(others)]
+    for gradient, kernel in hidden:
+        # Nesterov momentum, made orthogonal so that each step moves in all directions equally.
         velocity = tf.Variable(tf.zeros(kernel.shape), trainable=False, use_resource=True)
-    new_velocity = recipe.momentum * velocity + gradient
-    matrix = tf.reshape(gradient + recipe.momentum * new_velocity, [-1, int(kernel.shape[-1])])
-    change = tf.reshape(orthogonalise(matrix), kernel.shape) + recipe.weight_decay * kernel
-    return tf.group(
-        velocity.assign(new_velocity, read_value=False),
-        kernel.assign_sub(rate * change, read_value=False),
-    )
+        new_velocity = recipe.momentum * velocity + gradient
+        matrix = tf.reshape(gradient + recipe.momentum * new_velocity, [-1, int(kernel.shape[-1])])
+        change = tf.reshape(orthogonalise(matrix), kernel.shape) + recipe.weight_decay * kernel
+        with tf.control_dependencies(ready):
+            updates.append(velocity.assign(new_velocity, read_value=False))
+            updates.append(kernel.assign_sub(rate * change, read_value=False))
+    return tf.group(*updates)
 
 
 def orthogonalise(matrix: tf.Tensor) -> tf.Tensor:
-    """X <- X (a + b G + c G G), with G the smaller of X'X and XX'."""
+    """Repeats X <- X (a + b G + c G G), with G the smaller of X'X and XX'."""
     a, b, c = _NEWTON_SCHULZ
     rows, columns = matrix.shape.as_list()
     is_tall = rows > columns

@@ -5,73 +5,85 @@ from __future__ import annotations
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.errors import InputError
-from ascend_mnist.graph.runner import in_fixed_batches
-from ascend_mnist.npu.device import Device
-from ascend_mnist.pictures.dataset import Split, to_float
-from models import Builder
-from models.building import call_builder
-from models.placeholders import image_placeholder, label_placeholder
-from models.training_mode import call_builder_for_training
+from ascend_mnist import GraphModel, InputError
+from ascend_mnist import distributed as hvd
 from training.optimizer import minimise
 from training.recipes import Recipe
 
-# Label smoothing spreads this share of each label over all classes. With 10 classes, the target
+# MNIST's tricks. Label smoothing spreads this share of each label over all classes, so the target
 # is 0.82 for the right one and 0.02 for each other. The model then stops pushing on images that
-# it already knows, and one wrong label cannot pull it far. The price is that the loss cannot
-# reach 0: a perfect model scores -(0.82 ln 0.82 + 9 * 0.02 ln 0.02) = 0.87.
+# it already knows, but the loss cannot fall below -(0.82 ln 0.82 + 9 * 0.02 ln 0.02) = 0.87.
 LABEL_SMOOTHING = 0.2
 # Smoothing alone would make the model at most 82% sure of anything. So the loss sees the logits
-# divided by a temperature, and the export does not divide them. At 2.5, an image that meets its
-# target comes out 99.9% sure: the odds of 0.82 to 0.02 are raised to that power.
-TEMPERATURE = 2.5
+# divided by this, and the export does not. An image that meets its target is then 99.9% sure.
+LOSS_TEMPERATURE = 2.5
 # Lifts small gradients into float16's range, with room left below its highest value of 65,504.
 # It is fixed, because a 910 saturates on overflow, which hides the overflow from dynamic scaling.
 _FLOAT16_LOSS_SCALE = 256.0
 
 
 class Step:
-    """Build it inside `fresh_graph`."""
+    """Make it within `model.graph.as_default()`. With one card, `hvd` adds nothing to it."""
 
-    def __init__(self, build: Builder, recipe: Recipe, device: Device) -> None:
-        network = recipe.network
-        self.x_img = image_placeholder(network, recipe.batch_size)
-        model = call_builder_for_training(lambda x: build(x, network, True), self.x_img)
-        if model.logits.shape.as_list()[1:] != [network.classes]:
-            raise InputError(
-                f"The builder returns logits of shape {model.logits.shape}, but the data has "
-                f"{network.classes} classes. End it in a layer of `network.classes` units."
-            )
-
-        self.y_num = label_placeholder(recipe.batch_size)
-        logits = model.logits / TEMPERATURE
-        loss = sum(model.losses, _smoothed_cross_entropy(self.y_num, logits, network.classes))
-
+    def __init__(self, model: GraphModel, recipe: Recipe, on_cpu: bool, in_float16: bool) -> None:
+        rows, rest = divmod(recipe.batch_size, hvd.size())  # fixed: an NPU compiles for one shape
+        if rest:
+            raise InputError(f"--batch_size must be a multiple of {hvd.size()}, the card count.")
+        self.x_img = tf.placeholder(tf.float32, [rows, *recipe.network.image_shape], name="x_img")
+        self.training = call = model(self.x_img, training=True)
+        self.y_num = tf.placeholder(tf.int32, [rows], name="y_num")
         self.rate = tf.placeholder(tf.float32, [], name="learning_rate")
-        loss_scale = _FLOAT16_LOSS_SCALE if device.may_use_float16 else 1.0
-        update = tf.group(minimise(loss, self.rate, recipe, loss_scale), *model.updates)
+        # Frozen layers give the same features in every epoch, so the loop computes them once.
+        self.inputs = self.x_img if recipe.distortion else call.features
+
+        # A CPU runs two half batches side by side faster than it runs one whole batch.
+        logits, self.branches = call.logits, 1
+        if on_cpu and recipe.mnist_tricks and rows % 2 == 0 and not (call.losses or call.updates):
+            halves = [model(half, training=True).logits for half in tf.split(self.x_img, 2)]
+            logits, self.branches, self.inputs = tf.concat(halves, axis=0), 2, self.x_img
+
+        targets = tf.one_hot(self.y_num, recipe.network.classes)
+        if recipe.mnist_tricks:
+            logits /= LOSS_TEMPERATURE
+            targets = (1 - LABEL_SMOOTHING) * targets + LABEL_SMOOTHING / recipe.network.classes
+        errors = tf.nn.softmax_cross_entropy_with_logits_v2(tf.stop_gradient(targets), logits)
+        loss = sum(call.losses, tf.reduce_mean(errors))
+
+        self.gradients = _gradients(loss, model.trainable, _FLOAT16_LOSS_SCALE if in_float16 else 1)
+        with tf.control_dependencies([loss]):  # which needs the old weights too
+            rate = tf.identity(self.rate)
+        update = tf.group(minimise(self.gradients, rate, recipe), *call.updates)
         with tf.control_dependencies([update]):
-            limited = [v.assign(limit(v.read_value())).op for v, limit in model.constraints]
-        self.fetches = (loss, logits, tf.group(update, *limited))
-        self.weights = model.weights
-        self.state = {variable.op.name: variable for variable in tf.global_variables()}
+            constrained = [w for w in model.trainable if w.constraint]
+            limits = [w.assign(w.constraint(w.read_value())).op for w in constrained]
+        self.fetches = (hvd.allreduce(loss), hvd.allgather(logits), tf.group(update, *limits))
 
-        # A second copy in inference mode, as a mode switch in the graph would be control flow.
-        with tf.variable_scope("validation"):
-            self._copy = call_builder(lambda x: build(x, network, False), self.x_img)
-        pairs = zip(self._copy.weights.values(), model.weights.values())
-        self._refresh_copy = tf.group(*(copy.assign(weight) for copy, weight in pairs))
-
-    def accuracy(self, session: tf.Session, split: Split) -> float:
-        def logits(images: np.ndarray) -> np.ndarray:
-            return np.asarray(session.run(self._copy.logits, {self.x_img: to_float(images)}))
-
-        session.run(self._refresh_copy)
-        return split.accuracy(in_fixed_batches(logits, split.images, int(self.x_img.shape[0])))
+        # A second call in inference mode, as a mode switch in the graph would be control flow.
+        self.validation = model(self.x_img, training=False)
+        self.broadcast = hvd.broadcast_global_variables(0)
 
 
-def _smoothed_cross_entropy(labels: tf.Tensor, logits: tf.Tensor, classes: int) -> tf.Tensor:
-    wrong = LABEL_SMOOTHING / classes
-    targets = tf.one_hot(labels, classes, on_value=1 - LABEL_SMOOTHING + wrong, off_value=wrong)
-    losses = tf.nn.softmax_cross_entropy_with_logits_v2(tf.stop_gradient(targets), logits)
-    return tf.reduce_mean(losses)
+def _gradients(
+    loss: tf.Tensor, weights: list[tf.Variable], scale: float
+) -> list[tuple[tf.Tensor, tf.Variable]]:
+    found = tf.gradients(loss, weights, grad_ys=tf.constant(scale, tf.float32))
+    pairs = [
+        (tf.convert_to_tensor(g), weight) for g, weight in zip(found, weights) if g is not None
+    ]
+    if not pairs:
+        raise InputError("The model has no trainable weight that its output depends on.")
+    return [(hvd.allreduce(g if scale == 1 else g / scale), weight) for g, weight in pairs]
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the divisor of the logits that makes the confidences most truthful on these images.
+
+    This is temperature scaling. It changes no answer. A penalty keeps it near 1 for few images.
+    """
+
+    def cost(temperature: float) -> float:
+        scaled = logits / temperature
+        errors = np.logaddexp.reduce(scaled, axis=1) - scaled[np.arange(len(labels)), labels]
+        return float(errors.sum() + np.log(temperature) ** 2)
+
+    return round(min(2 ** np.linspace(-4, 6, 101).astype(float), key=cost).item(), 3)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import sys
 from pathlib import Path
 
 from ascend_mnist.commands.command import run
-from ascend_mnist.files.model_folder import OutputFolder
+from ascend_mnist.errors import InputError
+from ascend_mnist.files.manifest import read_om_record
+from ascend_mnist.files.model_folder import remove_model
 from ascend_mnist.files.records import is_unchanged
 
 
 def main(output_dir: Path, om_dir: Path) -> int:
-    OutputFolder(output_dir).clean()
+    remove_model(output_dir)
     for record in om_dir.glob("*.om.json"):
-        with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is not our record
-            _remove_model(record)
+        with contextlib.suppress(InputError):  # then it is not our record
+            _remove_om(record)
     for log in om_dir.glob("*.atc.log"):
         if log.read_bytes().startswith(b"atc --framework=3 "):
             log.unlink()
@@ -26,13 +27,13 @@ def main(output_dir: Path, om_dir: Path) -> int:
     return 0
 
 
-def _remove_model(record: Path) -> None:
-    om, facts = record.with_suffix(""), json.loads(record.read_bytes())
+def _remove_om(record: Path) -> None:
+    om, facts = record.with_suffix(""), read_om_record(record)
     if not is_unchanged(om, facts["om_sha256"]):
         return
-    checksums = dict(facts.get("weights", {}))
-    for weight in record.parent.glob("weight/*"):
-        if is_unchanged(weight, checksums.get(f"weight/{weight.name}", "")):
+    weights, checksums = record.parent / "weight", facts.get("weights") or {}
+    for weight in () if weights.is_symlink() else weights.glob("*"):
+        if is_unchanged(weight, checksums.get(f"weight/{weight.name}")):
             weight.unlink()
     om.unlink()
     record.unlink()

@@ -1,19 +1,21 @@
-"""`ascend-mnist VERB` once installed, and `python cli.py VERB` in a checkout."""
+"""`ascend-mnist COMMAND` once installed, and `python cli.py COMMAND` in a checkout."""
 
 from __future__ import annotations
 
 import importlib
 import sys
+from pathlib import Path
 
 from ascend_mnist import __version__
 from ascend_mnist.commands.command import run
 from ascend_mnist.errors import COMMAND
 from ascend_mnist.files.layout import REFERENCE
 
-# Verb: the module whose `main(argv)` runs it, and its line of help.
+# For each command: the module whose `main(argv)` runs it, and its line of help.
 VERBS = {
     "train": ("train", "train the reference model and write the four formats"),
     "export": ("export.command", "write the formats again from the checkpoint"),
+    "new": ("ascend_mnist.commands.new", "write a copy of the reference for you to change"),
     "predict": ("ascend_mnist.commands.predict", "say what is in each picture"),
     "fix": ("ascend_mnist.commands.fix", "turn your own model into a graph that passes check"),
     "check": ("ascend_mnist.commands.check", "say whether the converter should accept a graph"),
@@ -32,21 +34,22 @@ VERBS = {
 }
 
 
-def main() -> int:
+def main(reference: Path = REFERENCE) -> int:
+    """Runs a command. `reference` is the folder that holds train.py and export/."""
     verb, *argv = sys.argv[1:] or [""]
     if verb in VERBS:
         module = VERBS[verb][0]
         if not module.startswith("ascend_mnist."):
-            sys.path.insert(0, str(REFERENCE))  # as `python train.py` does
+            sys.path.insert(0, str(reference))  # as `python train.py` does
         return run(lambda: importlib.import_module(module).main(argv))
 
     lines = [f"  {name:10} {summary}" for name, (_, summary) in VERBS.items()]
-    usage = "\n".join([f"usage: {COMMAND} VERB [--help]", "", *lines])
+    usage = "\n".join([f"usage: {COMMAND} COMMAND [--help]", "", *lines])
     if verb == "--version":
         print(f"ascend-mnist {__version__}")
         return 0
     if verb in ("-h", "--help", "help"):
         print(usage)
         return 0
-    print(f"There is no verb {verb!r}.\n{usage}" if verb else usage, file=sys.stderr)
+    print(f"There is no command {verb!r}.\n{usage}" if verb else usage, file=sys.stderr)
     return 2

@@ -1,6 +1,5 @@
 """Where the reference lies, and where each of its outputs lies within --output_dir."""
 
-import time
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -18,6 +17,8 @@ FROZEN = "whole_graph/saved_model.pb"
 FROZEN_TEXT = "whole_graph/saved_model.pbtxt"
 LOGS = "logs"
 MISTAKES = "mistakes.png"
+REPORT = "report.html"
+SNAPSHOTS = ".ascend-mnist"  # a folder, with a file for each interrupted run
 
 _WEIGHT_SUFFIXES = (".index", ".data-00000-of-00001")
 CHECKPOINT_WEIGHTS = tuple(CHECKPOINT + suffix for suffix in _WEIGHT_SUFFIXES)
@@ -26,12 +27,12 @@ FIXED_NAMES = (
     *("checkpoint/checkpoint", f"{CHECKPOINT}.meta", *CHECKPOINT_WEIGHTS),
     *(f"{SAVED_MODEL}/variables/variables{suffix}" for suffix in _WEIGHT_SUFFIXES),
     *(f"{SAVED_MODEL}/saved_model.pb", GRAPH_ONLY, FROZEN, FROZEN_TEXT, MISTAKES),
-    f"{LOGS}/events",
+    *(f"{FROZEN}.flags", REPORT, f"{LOGS}/events", f"{SNAPSHOTS}/any"),
 )
 
 INPUT, OUTPUT = "x_img", "prediction"
 
 
-def new_log_name() -> str:
-    """TensorBoard reads a folder's event files in the order of their names."""
-    return f"{LOGS}/events.out.tfevents.{time.time():.6f}.ascend-mnist"
+def log_name(time: str) -> str:
+    """Names a file in LOGS. TensorBoard reads event files in the order of their names."""
+    return f"events.out.tfevents.{time}.ascend-mnist"

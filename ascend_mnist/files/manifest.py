@@ -1,124 +1,136 @@
-"""manifest.json says what a folder's model is, and which files we wrote."""
+"""manifest.json says what an output folder's model is, and which files we wrote."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import math
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.files import layout
-from ascend_mnist.files.records import is_inside, sha256
-from ascend_mnist.pictures import mnist
+from ascend_mnist.files.records import (
+    Fields,
+    is_count,
+    is_inside,
+    read_record,
+    require_kind,
+    sha256,
+    write_record,
+)
+from ascend_mnist.files.writing import files_under
+from ascend_mnist.pictures import preparation
 
-FORMAT_VERSION = 2
+VERSION = 3
 MANIFEST = "manifest.json"
-Manifest = Dict[str, Any]
+Manifest = Fields
+FORMAT_1_SHAPE, FORMAT_1_CLASSES = [28, 28, 1], list("0123456789")  # it knew only digits
 
 
-def read_manifest(folder: Path) -> Manifest | None:
-    path = folder / MANIFEST
-    if not path.exists():
-        return None
-    try:
-        manifest: Manifest = json.loads(path.read_text(encoding="utf-8-sig"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a later ascend-mnist. Upgrade to open it.")
-        if not all(is_inside(name) for name, _ in manifest["files"].items()):
-            raise ValueError("it lists a file outside its folder")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not ours. Move it away, or choose another --output_dir."
-        ) from error
-    return manifest
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < float("inf")
 
 
-def write_manifest(folder: Path, facts: Manifest, kept_files: dict[str, str]) -> None:
-    """Lists every file in the folder, and `kept_files`, which stay from the run before."""
-    files = {**kept_files, **{name: sha256(folder / name) for name in files_in(folder)}}
-    manifest = {"format_version": FORMAT_VERSION, **facts, "files": dict(sorted(files.items()))}
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+def _is_image_shape(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 3 and all(map(is_count, value))
 
 
-def files_in(folder: Path) -> list[str]:
-    """By the names that a manifest gives them."""
-    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-
-
-# What the verbs rely on. `int` is a whole number above 0, and `float` is any number from 0 up.
-_REQUIRED = {
+_FILES = {"files": {is_inside: str}}
+_CONVOLUTION = {
+    "size": is_count,
+    "filters": is_count,
+    "pool": bool,
+    "padding": ("valid", "same", "VALID", "SAME"),
+    "stride": (is_count, None),
+}
+# Only the sizes that the builder read are recorded.
+NETWORK = {
+    "image_shape": _is_image_shape,
+    "classes": is_count,
+    "convolutions": ([_CONVOLUTION], None),
+    "units": (is_count, None),
+    "dropout": (_is_amount, None),
+    "average": (bool, None),
+}
+# A graph that was exported without its data has none of these.
+SCORES = {
+    "validation_accuracy": (_is_amount, None),
+    "test_images": (is_count, None),
+    "test_accuracy": (_is_amount, None),
+    "test_confidence": (_is_amount, None),
+    "float16_simulation": ({"test_accuracy": _is_amount}, None),
+}
+_SCHEMA = {
     "model": str,
-    "network": {
-        "convolutions": [
-            {"size": int, "filters": int, "pool": bool, "padding": str, "stride": int}
-        ],
-        "units": int,
-        "dropout": float,
-        "average": bool,
-        "image_shape": [int],
-        "classes": int,
-    },
+    "network": NETWORK,
+    "temperature": lambda value: _is_amount(value) and value > 0,
     "class_names": [str],
-    "handwriting": bool,
+    "preparation": preparation.SCHEMA,
+    "data_path": (str, None),
+    "labels_path": (str, None),
     "data_checksum": str,
     "device": str,
-    "train_seconds": float,
-    "versions": {},
-}
-# A graph that was never scored has none of these.
-SCORES = {
-    "validation_accuracy": float,
-    "test_images": int,
-    "test_accuracy": float,
-    "float16_simulation": {"test_accuracy": float},
-}
-_WANTED = {
-    str: "text",
-    bool: "true or false",
-    int: "a whole number above 0",
-    float: "a number",
-    list: "a list",
-    dict: "an object",
+    "train_seconds": _is_amount,
+    "versions": {str: str},
+    **SCORES,
+    **_FILES,
 }
 
 
 def read_model(folder: Path) -> Manifest | None:
-    """The folder's manifest in today's format, or None if it has none."""
-    manifest = read_manifest(folder)
-    if manifest is None:
+    """Returns the folder's manifest in today's format, or None if it has none."""
+    path = folder / MANIFEST
+    if not path.exists():
         return None
-    try:
-        if manifest["format_version"] == 1:
-            manifest = _from_format_1(manifest)
-        _require_kinds(manifest)
-    except ValueError as error:
-        raise InputError(
-            f"{folder / MANIFEST} is damaged: {error}. Undo the edit to it, or train again."
-        ) from error
-    height, width, channels = manifest["network"]["image_shape"]
-    fit = "handwriting" if manifest["handwriting"] else "stretch"
-    preparation = {"height": height, "width": width, "channels": channels}
-    preparation.update(resize="smooth", fit=fit, white=None)
-    return {"preparation": preparation, **manifest, **interface(manifest["network"])}
+    manifest = read_record(path, _SCHEMA, VERSION, _upgraded)
+    network, prepared = manifest["network"], manifest["preparation"]
+    shape = [prepared["height"], prepared["width"], prepared["channels"]]
+    if [shape, len(manifest["class_names"])] != [network["image_shape"], network["classes"]]:
+        raise InputError(f"{path} is damaged: network does not fit class_names and preparation.")
+    return {**manifest, **_interface(network)}
+
+
+def recorded_files(folder: Path) -> dict[str, str]:
+    """Returns the SHA-256 of each file that we wrote, by its name."""
+    path = folder / MANIFEST
+    return read_record(path, {**_FILES, "model": str}, VERSION)["files"] if path.exists() else {}
+
+
+def write_manifest(folder: Path, facts: Manifest) -> None:
+    """Records `facts`, and every file that is in the folder now."""
+    fields = {key: facts[key] for key in facts if key not in ("format_version", "files")}
+    files = {name: sha256(folder / name) for name in files_under(folder)}
+    write_record(
+        folder / MANIFEST, {**fields, **_interface(facts["network"]), "files": files}, VERSION
+    )
 
 
 def model_of(graph: Path, output_dir: Path = layout.DEFAULT_OUTPUT_DIR) -> Manifest | None:
-    """The manifest of the model in this .pb or .om, if it lies around it or in `output_dir`."""
+    """Finds the manifest of the model in a .pb or an .om, around it or in `output_dir`."""
     checksum = sha256(graph) if graph.is_file() else None
-    with contextlib.suppress(KeyError, OSError, TypeError, ValueError):  # no record of ours
-        record = json.loads(Path(f"{graph}.json").read_bytes())
+    with contextlib.suppress(InputError, OSError):  # no record of ours
+        record = read_om_record(Path(f"{graph}.json"))
         if record["om_sha256"] == checksum:
-            checksum = record["graph_sha256"]
+            checksum = record.get("graph_sha256")
     for folder in (*list(graph.resolve().parents)[:2], output_dir):
         if checksum and _frozen_checksum(folder) == checksum:
             return read_model(folder)
     return None
 
 
-def interface(network: Manifest) -> Manifest:
-    """The frozen graph's input and output."""
+def read_om_record(path: Path) -> Fields:
+    """Reads what atc.sh wrote beside an .om."""
+    schema = {"om_sha256": str, "graph_sha256": (str, None), "weights": ({is_inside: str}, None)}
+    return read_record(path, schema, VERSION)
+
+
+def old_preparation(image_shape: list[int], is_handwriting: bool) -> Fields:
+    """Returns the one way in which formats 1 and 2 prepared a picture."""
+    height, width, channels = image_shape
+    fit = "handwriting" if is_handwriting else "stretch"
+    return {"height": height, "width": width, "channels": channels, "resize": "smooth", "fit": fit}
+
+
+def _interface(network: Fields) -> Fields:
     image_shape, classes = network["image_shape"], network["classes"]
     return {
         "input": {"name": layout.INPUT, "dtype": "float32", "shape": [None, *image_shape]},
@@ -128,58 +140,15 @@ def interface(network: Manifest) -> Manifest:
 
 def _frozen_checksum(folder: Path) -> str | None:
     try:
-        manifest = read_manifest(folder)
+        return recorded_files(folder).get(layout.FROZEN)
     except InputError:  # many programs call a file manifest.json
         return None
-    return manifest["files"].get(layout.FROZEN) if manifest else None
 
 
-def _from_format_1(manifest: Manifest) -> Manifest:
-    """Format 1 knew only 28x28 grey digits, and no strides."""
-    _require(manifest.get("network"), {"convolutions": [{}]}, "network")
-    convolutions = [{**layer, "stride": 1} for layer in manifest["network"]["convolutions"]]
-    added = {"average": False, "image_shape": list(mnist.SHAPE), "classes": len(mnist.DIGITS)}
-    return {
-        **manifest,
-        "network": {**manifest["network"], "convolutions": convolutions, **added},
-        "class_names": list(mnist.DIGITS),
-        "handwriting": True,
-    }
-
-
-def _require_kinds(manifest: Manifest) -> None:
-    kinds: dict[str, Any] = dict(_REQUIRED)
-    if manifest.get("data_path") is not None:
-        kinds["data_path"] = str
-    if manifest.keys() & SCORES.keys():
-        kinds.update(SCORES)
-    for key, kind in kinds.items():
-        _require(manifest.get(key), kind, key)
-
-    network = manifest["network"]
-    if len(network["image_shape"]) != 3:
-        raise ValueError("network.image_shape should be a height, a width and the channels")
-    if manifest.get("image_size") not in (None, network["image_shape"][:2]):
-        raise ValueError("image_size should be the height and the width of network.image_shape")
-    if any(layer["padding"].lower() not in ("valid", "same") for layer in network["convolutions"]):
-        raise ValueError('each padding should be "valid" or "same"')
-    if len(manifest["class_names"]) != network["classes"]:
-        raise ValueError(f"class_names should hold {network['classes']} names")
-
-
-def _require(value: Any, kind: Any, key: str) -> None:
-    wanted = kind if isinstance(kind, type) else type(kind)
-    if wanted is float:
-        fits = type(value) in (int, float) and 0 <= value < math.inf
-    elif wanted is int:
-        fits = type(value) is int and value > 0
-    else:
-        fits = type(value) is wanted
-    if not fits:
-        raise ValueError(f"{key} is {json.dumps(value)[:40]}, and should be {_WANTED[wanted]}")
-    if wanted is dict:
-        for name, inner in kind.items():
-            _require(value.get(name), inner, f"{key}.{name}")
-    elif wanted is list:
-        for index, item in enumerate(value):
-            _require(item, kind[0], f"{key}[{index}]")
+def _upgraded(old: Manifest) -> Manifest:
+    if old["format_version"] == 1:
+        network = {**old["network"], "image_shape": FORMAT_1_SHAPE, "classes": 10}
+        old = {**old, "network": network, "class_names": FORMAT_1_CLASSES, "handwriting": True}
+    require_kind(old, {"network": NETWORK, "handwriting": bool})
+    prepared = old_preparation(old["network"]["image_shape"], old["handwriting"])
+    return {**old, "temperature": 1.0, "preparation": prepared}

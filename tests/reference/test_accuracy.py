@@ -2,14 +2,14 @@
 
 import pytest
 
-from models import BUILDERS
+from models import SMALL_BUILDERS
 from tests.helpers import assert_whole, cli, manifest
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.every_tensorflow
-@pytest.mark.parametrize("model", BUILDERS)
+@pytest.mark.parametrize("model", SMALL_BUILDERS)
 def test_quick(tmp_path, model):
     cli("train", "--model", model, "--recipe", "quick", "--output_dir", tmp_path)
     assert manifest(tmp_path)["test_images"] == 10_000

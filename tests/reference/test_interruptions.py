@@ -1,6 +1,5 @@
 """Kills, full disks, second runs and other people's files."""
 
-import itertools
 import resource
 import shutil
 import signal
@@ -8,31 +7,12 @@ import sys
 
 import pytest
 
-from ascend_mnist.files.model_folder import OutputFolder
+from ascend_mnist.files.model_folder import remove_model
 from tests.helpers import FROZEN, ROOT, assert_whole, call, cli, digests, make, manifest, run, start
+from tests.reference.steps import stored_photos
+from training.batches import Batches
 
 WEIGHTS = "checkpoint/saved_ckpt.data-00000-of-00001"
-# Publishes a copy of a model, and is killed just before the nth change to the file system.
-PUBLISH_AND_DIE = """
-import json, os, pathlib, shutil, signal, sys
-from ascend_mnist.files.model_folder import OutputFolder
-source, target, left = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2]), int(sys.argv[3])
-def counted(change):
-    def count(*arguments):
-        global left
-        left -= 1
-        if left < 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return change(*arguments)
-    return count
-with OutputFolder(target).writing() as folder:
-    folder.staging.rmdir()
-    shutil.copytree(source, folder.staging, ignore=shutil.ignore_patterns(".*", "manifest.json"))
-    facts = json.loads((source / "manifest.json").read_text())
-    for name in ("rename", "replace", "unlink"):
-        setattr(pathlib.Path, name, counted(getattr(pathlib.Path, name)))
-    folder.publish(facts, {})
-"""
 
 
 @pytest.fixture
@@ -71,7 +51,7 @@ def test_a_killed_run_harms_nothing_and_resumes_bit_for_bit(
     assert "seed was 5, and is now 6" in message
     assert "batch_size was 128, and is now 64" in message
 
-    assert "resuming after" in call("train", *flags, "--resume", "--output_dir", model_copy).stderr
+    assert "resuming after" in call("train", *flags, "--output_dir", model_copy).stderr
     fresh = call("train", *flags, "--resume", "--output_dir", tmp_path / "unbroken")
     assert "Nothing to resume" in fresh.stderr
     assert digests(model_copy)[WEIGHTS] == digests(tmp_path / "unbroken")[WEIGHTS]
@@ -80,52 +60,68 @@ def test_a_killed_run_harms_nothing_and_resumes_bit_for_bit(
 
 @pytest.mark.every_tensorflow
 @pytest.mark.parametrize(
-    ("model", "loss", "correct"),
-    [("raw", 1.6956, 161), ("keras", 1.6520, 165), ("keras_seq", 1.6520, 165)],
+    ("stored", "step", "loss", "accuracy"),
+    [
+        ("format-1/raw", 18, 1.6956, 161 / 240),
+        ("format-1/keras", 18, 1.6520, 165 / 240),
+        ("format-1/keras_seq", 18, 1.6520, 165 / 240),
+        ("format-2/keras_seq", 18, 1.6606, 126 / 240),
+        ("format-2/photos", 12, 0.9834, 7 / 10),
+    ],
 )
-def test_a_run_that_format_1_left_ends_as_it_would_have(small_data, tmp_path, model, loss, correct):
-    """The figures are those of release 829c5ec, whose recipe had been given a tiny network."""
+def test_a_run_that_a_release_left_ends_as_it_would_have(
+    small_data, tmp_path_factory, tmp_path, stored, step, loss, accuracy
+):
+    """The figures are those of releases 829c5ec and 87543f2, with a tiny network in the recipe."""
     (tmp_path / ".ascend-mnist").mkdir()
-    stored = ROOT / f"tests/reference/snapshots/format-1/{model}.npz"
-    shutil.copy(stored, tmp_path / ".ascend-mnist/snapshot.npz")
-    flags = ["--data", small_data, "--model", model, "--epochs", "4", "--output_dir", tmp_path]
-    progress = call("train", *flags, "--resume").stderr
-    assert "resuming after step 18" in progress
+    snapshot = ROOT / f"tests/reference/snapshots/{stored}.npz"
+    shutil.copy(snapshot, tmp_path / ".ascend-mnist/snapshot.npz")
+    flags = ["--data", small_data, "--model", snapshot.stem]
+    if snapshot.stem == "photos":
+        flags = ["--data", stored_photos(tmp_path_factory.mktemp("data")), "--image_size", "16"]
+    progress = call("train", *flags, "--epochs", "4", "--output_dir", tmp_path, "--resume").stderr
+    assert f"resuming after step {step}" in progress
     assert float(progress.split(" 4.00 ")[1].split()[0]) == pytest.approx(loss, abs=2e-3)
-    assert manifest(tmp_path)["test_accuracy"] * 240 == pytest.approx(correct, abs=1.1)
+    assert manifest(tmp_path)["test_accuracy"] == pytest.approx(accuracy, abs=0.005)
     assert_whole(tmp_path)
 
 
-def test_clean_removes_the_log_of_a_killed_run(tmp_path):
-    program = """
-import os, pathlib, sys
-from ascend_mnist.files.model_folder import OutputFolder
-with OutputFolder(pathlib.Path(sys.argv[1])).writing() as folder:
-    folder.live_file("logs/events").write_text("half")
-    os._exit(0)
-"""
-    run(sys.executable, "-c", program, tmp_path / "model")
-    assert list(digests(tmp_path)) == ["model/logs/events"]
-    OutputFolder(tmp_path / "model").clean()
-    assert list(tmp_path.iterdir()) == []
+@pytest.fixture
+def interrupted(short_run, tmp_path, monkeypatch):
+    """The flags of a run that met Ctrl-C in its second epoch."""
+
+    def take(batches, step, original=Batches.take):
+        if step == 12:
+            raise KeyboardInterrupt
+        return original(batches, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Batches, "take", take)
+        call("train", *short_run, "--output_dir", tmp_path, status=130)
+    return [*short_run, "--output_dir", tmp_path]
 
 
-@pytest.mark.slow
-def test_a_kill_at_each_step_of_publishing_leaves_one_whole_run(short_run, small_model, tmp_path):
-    new, folder, seeds = tmp_path / "new", tmp_path / "folder", []
-    call("train", *short_run, "--seed", "1", "--output_dir", new)
-    for changes in itertools.count():
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(small_model, folder)
-        process = start(sys.executable, "-c", PUBLISH_AND_DIE, new, folder, changes)
-        assert process.communicate() == ("", "")
-        OutputFolder(folder).finish_publishing()
-        assert_whole(folder)
-        seeds.append(manifest(folder)["seed"])
-        if process.returncode == 0:
-            break
-    assert len(seeds) > 12
-    assert seeds == [0] + [1] * (len(seeds) - 1)
+def test_other_settings_leave_an_interrupted_run_alone_and_its_own_resume_it(interrupted, tmp_path):
+    snapshot = tmp_path / ".ascend-mnist/snapshot.npz"
+    before = snapshot.read_bytes()
+    assert "seed was 0, and is now 1" in call("train", *interrupted, "--seed", "1").stderr
+    assert snapshot.read_bytes() == before
+    assert "resuming after step 9" in call("train", *interrupted).stderr
+    assert not snapshot.parent.exists()
+
+
+def test_a_damaged_snapshot_is_named_and_left(interrupted, tmp_path):
+    snapshot = tmp_path / ".ascend-mnist/snapshot.npz"
+    snapshot.write_bytes(snapshot.read_bytes()[:999])
+    assert "snapshot.npz is damaged" in call("train", *interrupted, "--resume", status=2).stderr
+    assert snapshot.stat().st_size == 999
+
+
+def test_clean_removes_what_a_killed_run_left(interrupted, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/events.out.tfevents.1.5.ascend-mnist").write_text("half")
+    remove_model(tmp_path)
+    assert not tmp_path.exists()
 
 
 @pytest.mark.slow
@@ -160,7 +156,7 @@ def test_a_second_run_is_turned_away(long_run, short_run, tmp_path):
     finally:
         first.send_signal(signal.SIGCONT)
         first.communicate()
-    assert "Another run is using" in message
+    assert "Another run is writing" in message
     assert manifest(tmp_path)["seed"] == 5
     assert_whole(tmp_path)
 
@@ -193,6 +189,6 @@ def test_training_and_cleaning_leave_other_files_alone(short_run, tmp_path, monk
 def test_a_file_of_ours_that_was_changed_is_kept(model_copy):
     (model_copy / FROZEN).write_text("edited")
     assert "kept as" in call("export", "--output_dir", model_copy).stderr
-    OutputFolder(model_copy).clean()
+    remove_model(model_copy)
     assert list(digests(model_copy)) == [f"{FROZEN}.kept"]
     assert (model_copy / f"{FROZEN}.kept").read_text() == "edited"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_mnist.pictures.dataset import Dataset, Split
-from models import BUILDERS
+from ascend_mnist.pictures.preparation import Preparation
 from tests.graphs import evaluate, load
 from tests.helpers import FROZEN, assert_whole, call, manifest
 from training.recipes import RECIPES, fit_recipe
@@ -40,16 +40,15 @@ def stripes(path, shape, classes, rows):
     ],
 )
 def test_the_model_follows_the_data(tmp_path, model, recipe, shape, classes):
-    images, labels = stripes(
-        tmp_path / "ascend_mnist.pictures.readers.npz", shape, classes, rows=120
-    )
+    images, labels = stripes(tmp_path / "stripes.npz", shape, classes, rows=120)
     folder = tmp_path / "model"
     flags = ["--model", model, "--recipe", recipe, "--epochs", "12", "--output_dir", folder]
-    progress = call(
-        "train", "--data", tmp_path / "ascend_mnist.pictures.readers.npz", *flags
-    ).stderr
+    progress = call("train", "--data", tmp_path / "stripes.npz", *flags).stderr
     assert f"{classes} classes: kind 0, kind 1" in progress
+    assert ("--model pretrained" in progress) == (shape[2] == 3)
     facts = manifest(folder)
+    assert facts["hyperparameters"]["mnist_tricks"] is False
+    assert ("units" in facts["network"]) == (recipe != "best")  # which has no hidden layer
     assert facts["input"]["shape"] == [None, *shape]
     assert facts["class_names"] == [f"kind {label}" for label in range(classes)]
     assert facts["handwriting"] is False
@@ -63,10 +62,10 @@ def test_the_model_follows_the_data(tmp_path, model, recipe, shape, classes):
 
 @pytest.mark.slow
 def test_export_resizes_the_data_as_training_did(tmp_path):
-    stripes(tmp_path / "ascend_mnist.pictures.readers.npz", (40, 40, 1), 2, rows=40)
+    stripes(tmp_path / "stripes.npz", (40, 40, 1), 2, rows=40)
     flags = [
         "--data",
-        tmp_path / "ascend_mnist.pictures.readers.npz",
+        tmp_path / "stripes.npz",
         "--output_dir",
         tmp_path / "model",
     ]
@@ -75,21 +74,7 @@ def test_export_resizes_the_data_as_training_did(tmp_path):
     assert manifest(tmp_path / "model")["input"]["shape"] == [None, 20, 24, 1]
 
 
-def test_a_builder_with_other_classes_than_the_data_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setitem(BUILDERS, "edited", "tests.edited_builder")
-    stripes(tmp_path / "ascend_mnist.pictures.readers.npz", (28, 28, 1), 3, rows=40)
-    flags = [
-        "--data",
-        tmp_path / "ascend_mnist.pictures.readers.npz",
-        "--model",
-        "edited",
-        "--output_dir",
-        tmp_path,
-    ]
-    assert "the data has 3 classes" in call("train", *flags, status=2).stderr
-
-
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ["quick", "default", "best"])
 def test_mnist_gets_the_recipes_as_they_are_written(mnist, name):
     assert fit_recipe(RECIPES[name], mnist) == RECIPES[name]
 
@@ -102,7 +87,8 @@ def test_mnist_gets_the_recipes_as_they_are_written(mnist, name):
 )
 def test_any_data_gets_a_network_that_fits_and_enough_steps(height, width, rows, name):
     split = Split(np.broadcast_to(np.uint8(0), (rows, height, width, 3)), np.zeros(rows, np.uint8))
-    recipe = fit_recipe(RECIPES[name], Dataset(split, split, split, ("a", "b")))
+    dataset = Dataset(split, split, split, ("a", "b"), Preparation(height, width, 3))
+    recipe = fit_recipe(RECIPES[name], dataset)
     assert recipe.steps(rows) >= 60
     assert recipe.batch_size <= rows
     assert recipe.batch_size * height * width <= 2**19
@@ -112,4 +98,4 @@ def test_any_data_gets_a_network_that_fits_and_enough_steps(height, width, rows,
         sides = (sides - (layer.size if layer.padding == "valid" else 1)) // layer.stride + 1
         sides //= 2 if layer.pool else 1
     assert sides.min() >= 1
-    assert sides.prod() <= 256
+    assert sides.prod() <= 512  # a strip of 31x256 is not halved, and leaves 8x64

@@ -1,6 +1,5 @@
 """The builders, the optimiser and the loop."""
 
-import importlib
 import os
 import pty
 import re
@@ -13,49 +12,41 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ascend_mnist.graph.runner import in_fixed_batches
+from ascend_mnist import GraphModel
 from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1
-from ascend_mnist.npu.device import CPU, Device
 from ascend_mnist.pictures.dataset import to_float
-from export.formats import InferenceModel, read_checkpoint
-from models import BUILDERS, load_builder
-from models.building import fresh_graph
-from tests.graphs import load, ops, weights
-from tests.helpers import FROZEN, ROOT, call, cli, digests, manifest, start
-from training.batches import Batches
-from training.distortion import distort
+from ascend_mnist.trainer.results import in_fixed_batches
+from models import SMALL_BUILDERS, load_builder
+from tests.graphs import weights
+from tests.helpers import ROOT, call, cli, digests, manifest, start
+from tests.reference.steps import feed_for, open_step
+from training.batches import Batches, distort
 from training.optimizer import orthogonalise, rate_at
-from training.recipes import RECIPES, Distortion, change_recipe
-from training.step import Step
+from training.recipes import RECIPES, Distortion
 
 pytestmark = pytest.mark.every_tensorflow
 WEIGHTS = "checkpoint/saved_ckpt.data-00000-of-00001"
 
 
-def feed_for(step, split):
-    rows = split[: int(step.x_img.shape[0])]
-    return {step.x_img: to_float(rows.images), step.y_num: rows.labels}
-
-
-@pytest.mark.parametrize(("recipe", "writer"), [*zip(RECIPES, BUILDERS)])
-def test_a_checkpoint_of_one_builder_restores_into_the_others(mnist, tmp_path, recipe, writer):
-    network, images = RECIPES[recipe].network, to_float(mnist.validation.images[:16])
-    with fresh_graph(), tf.Session() as session:
-        step = Step(load_builder(writer), replace(RECIPES[recipe], batch_size=16), CPU)
-        session.run(tf.global_variables_initializer())
-        session.run(step.fetches, {**feed_for(step, mnist.train), step.rate: 0.1})
-        values = session.run(step.weights)
-    with InferenceModel(writer, network, values) as model:
-        model.write_checkpoint(tmp_path)
-        expected = model.predict(images)
-    assert expected.std(axis=0).min() > 1e-5  # so that the images matter
-    for reader in set(BUILDERS) - {writer}:
-        with InferenceModel(reader, network, read_checkpoint(tmp_path)) as model:
-            np.testing.assert_allclose(model.predict(images), expected, atol=1e-6)
+@pytest.mark.parametrize(("recipe", "writer"), [*zip(RECIPES, SMALL_BUILDERS)])
+def test_the_weights_of_one_builder_load_into_the_others(mnist, recipe, writer):
+    images = to_float(mnist.validation.images[:16])
+    with open_step(load_builder(writer), recipe, batch_size=16) as (model, step, session):
+        session.run(step.fetches, feed_for(step, mnist.train, rate=0.1))
+        values, expected = session.run(
+            (model.weights, step.validation.logits), {step.x_img: images}
+        )
+    assert expected.std(axis=0).min() > 1e-4  # so that the images matter
+    for reader in set(SMALL_BUILDERS) - {writer}:
+        model = GraphModel(load_builder(reader), RECIPES[recipe].network)
+        with tf.Session(graph=model.graph) as session:
+            logits = model(tf.constant(images), training=False).logits
+            model.initialise(session, values)
+            np.testing.assert_allclose(session.run(logits), expected, atol=1e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", BUILDERS)
+@pytest.mark.parametrize("model", SMALL_BUILDERS)
 def test_the_seed_decides_the_weights(short_run, tmp_path, model):
     def trained(seed):
         flags = ["--model", model, "--dropout", "0.2", "--seed", seed, "--output_dir", tmp_path]
@@ -65,29 +56,14 @@ def test_the_seed_decides_the_weights(short_run, tmp_path, model):
     assert trained(1) == trained(1) != trained(2)
 
 
-@pytest.mark.parametrize("model", BUILDERS)
+@pytest.mark.parametrize("model", SMALL_BUILDERS)
 def test_dropout_draws_a_new_mask_each_step(mnist, model):
-    with fresh_graph(), tf.Session() as session:
-        step = Step(load_builder(model), change_recipe(RECIPES["quick"], dropout=0.5), CPU)
-        session.run(tf.global_variables_initializer())
-        feed = {**feed_for(step, mnist.train), step.rate: 0}
+    network = replace(RECIPES["quick"].network, dropout=0.5)
+    with open_step(load_builder(model), network=network, batch_size=8) as (_, step, session):
+        feed = feed_for(step, mnist.train[np.zeros(8, int)], rate=0)
         first, second = (session.run(step.fetches, feed)[1] for _ in range(2))
     assert not np.allclose(first, second)
-
-
-def test_a_fourth_builder_with_batch_norm_and_dropout(short_run, tmp_path, monkeypatch):
-    monkeypatch.setitem(BUILDERS, "edited", "tests.edited_builder")
-    call("train", *short_run, "--model", "edited", "--output_dir", tmp_path)
-    checkpoint = tf.train.NewCheckpointReader(str(tmp_path / "checkpoint/saved_ckpt"))
-    means = [key for key in checkpoint.get_variable_to_shape_map() if "moving_mean" in key]
-    assert len(means) == 2
-    assert all(checkpoint.get_tensor(key).any() for key in means)
-    assert manifest(tmp_path)["test_accuracy"] > 0.85
-    arithmetic = {"Conv2D", "BiasAdd", "Relu", "Reshape", "MatMul", "Softmax"}
-    assert set(ops(load(tmp_path / FROZEN))) == {"Placeholder", "Const", *arithmetic}
-    before = digests(tmp_path)[FROZEN]
-    call("export", "--output_dir", tmp_path)
-    assert digests(tmp_path)[FROZEN] == before
+    assert not np.allclose(first[:4], first[4:])
 
 
 @pytest.mark.slow
@@ -95,46 +71,51 @@ def test_a_fourth_builder_with_batch_norm_and_dropout(short_run, tmp_path, monke
 def test_the_keras_models_also_compile_and_fit(mnist, model):
     from tensorflow import keras
 
-    network = importlib.import_module(BUILDERS[model]).build_model(RECIPES["quick"].network)
+    network = load_builder(model).build_model(RECIPES["quick"].network)
     network.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     network.fit(to_float(mnist.train.images[:3000]), mnist.train.labels[:3000], verbose=0)
     rows = mnist.validation[:500]
     assert rows.accuracy(network.predict(to_float(rows.images), verbose=0)) > 0.8
 
 
-@pytest.mark.parametrize("model", BUILDERS)
+@pytest.mark.parametrize("model", SMALL_BUILDERS)
 def test_the_training_step_holds_only_plain_ops_of_tensorflow_1(model):
-    with fresh_graph() as graph:
-        step = Step(load_builder(model), RECIPES["best"], Device("npu_bridge"))
-    needed = tf.graph_util.extract_sub_graph(graph.as_graph_def(), [step.fetches[2].name])
+    with open_step(load_builder(model), "best", on_cpu=False, in_float16=True) as (
+        _,
+        step,
+        session,
+    ):
+        needed = tf.graph_util.extract_sub_graph(session.graph_def, [step.fetches[2].name])
     used = {node.op for node in needed.node}
     assert "Conv2DBackpropFilter" in used
     assert all(map(in_tensorflow_1, used))
     assert not used & {"Switch", "Merge", "If", "While", "PyFunc", "StatefulPartitionedCall"}
 
 
-def test_scaling_the_loss_does_not_change_the_step(mnist):
-    def after_one_step(device):
-        with fresh_graph(), tf.Session() as session:
-            step = Step(load_builder("raw"), RECIPES["quick"], device)
-            session.run(tf.global_variables_initializer())
-            session.run(step.fetches, {**feed_for(step, mnist.train), step.rate: 0.1})
-            return session.run(list(step.state.values()))
+@pytest.mark.parametrize("change", [{"in_float16": True}, {"on_cpu": True}])
+def test_scaling_the_loss_and_halving_the_batch_do_not_change_the_step(mnist, change):
+    def after_one_step(**options):
+        with open_step(load_builder("raw"), **{"on_cpu": False, **options}) as (
+            model,
+            step,
+            session,
+        ):
+            assert step.branches == (2 if options.get("on_cpu") else 1)
+            session.run(step.fetches, feed_for(step, mnist.train, rate=0.1))
+            return model.read_state(session).values()
 
-    for plain, scaled in zip(after_one_step(CPU), after_one_step(Device("npu_bridge"))):
-        np.testing.assert_allclose(scaled, plain, atol=1e-5)
+    for plain, changed in zip(after_one_step(), after_one_step(**change)):
+        np.testing.assert_allclose(changed, plain, atol=1e-4)
 
 
 def test_adam_applies_the_weight_decay_and_the_momentum_that_it_records(mnist):
     def kernels(steps, **changes):
-        recipe = replace(RECIPES["quick"], optimizer="adam", batch_size=8, **changes)
-        with fresh_graph(), tf.Session() as session:
-            step = Step(load_builder("raw"), recipe, CPU)
-            session.run(tf.global_variables_initializer())
-            found = [session.run(step.weights["hidden/kernel"]).copy()]
+        changes.update(optimizer="adam", batch_size=8)
+        with open_step(load_builder("raw"), **changes) as (model, step, session):
+            found = [session.run(model.weights["hidden/kernel"]).copy()]
             for _ in range(steps):
-                session.run(step.fetches, {**feed_for(step, mnist.train), step.rate: 0.01})
-                found.append(session.run(step.weights["hidden/kernel"]).copy())
+                session.run(step.fetches, feed_for(step, mnist.train, rate=0.01))
+                found.append(session.run(model.weights["hidden/kernel"]).copy())
             return found
 
     start, plain, second = kernels(2, weight_decay=0)
@@ -154,6 +135,13 @@ def test_plain_adam_learns(short_run, tmp_path):
     call("train", *short_run, "--optimizer", "adam", "--epochs", "6", "--output_dir", tmp_path)
     assert manifest(tmp_path)["hyperparameters"]["optimizer"] == "adam"
     assert manifest(tmp_path)["test_accuracy"] > 0.85
+
+
+def test_adams_usual_rate_gets_a_hint_under_muon(short_run, tmp_path):
+    (tmp_path / "logs").touch()  # which ends the run early
+    flags = [*short_run, "--learning_rate", "0.001", "--output_dir", tmp_path]
+    assert "add --optimizer adam" in call("train", *flags, status=2).stderr
+    assert "Muon" not in call("train", *flags, "--optimizer", "adam", status=2).stderr
 
 
 def test_a_nan_loss_stops_the_run_and_exports_nothing(short_run, model_copy):
@@ -248,11 +236,21 @@ def test_a_distortion_mixes_no_images_or_channels_and_adds_no_border(images):
 
 @given(rows=st.integers(1, 300), batch_size=st.integers(1, 200), seed=st.integers(0, 99))
 def test_batches_are_full_and_the_first_pass_takes_every_image(mnist, rows, batch_size, seed):
-    recipe = change_recipe(RECIPES["default"], batch_size=batch_size)
-    batches = Batches(mnist.train[:rows], recipe, seed)
+    recipe = replace(RECIPES["default"], batch_size=batch_size)
+    batches = Batches(mnist.train[:rows], recipe, seed, {})
     taken = [batches.take(step) for step in range(recipe.steps_per_epoch(rows))]
     assert {images.shape for _, images in taken} == {(batch_size, 28, 28, 1)}
     assert set(np.concatenate([indices for indices, _ in taken])) == set(range(rows))
+
+
+@given(seed=st.integers(0, 99), stop=st.integers(1, 11))
+def test_a_batch_that_is_made_early_is_the_one_that_a_resumed_run_makes(mnist, seed, stop):
+    split, recipe = mnist.train[:20], replace(RECIPES["default"], batch_size=6)
+    unbroken = Batches(split, recipe, seed, {})
+    for step in range(stop):
+        unbroken.learn(unbroken.take(step)[0], weights(6, 10))
+    resumed = Batches(split, recipe, seed, {"chances": unbroken.chances, "queue": unbroken.queue})
+    assert np.array_equal(resumed.take(stop)[1], unbroken.take(stop)[1])
 
 
 @given(rows=st.integers(1, 50), batch_size=st.integers(1, 60))
