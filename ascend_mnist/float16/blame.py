@@ -52,7 +52,7 @@ class LayerError:
     cause: str  # overflow, underflow, cancellation or rounding
     read: Values | None  # the input that is to blame, or else the largest
     result: Values
-    added: float  # to the error that it inherits
+    added: float  # to the error that it inherits, as far as that lasts to an output
     nodes: frozenset[str]  # to keep, so that neither its inputs nor its result are rounded
 
     @property
@@ -87,6 +87,7 @@ def layer_errors(graph: Graph, feeds: Sequence[Feed]) -> dict[str, LayerError]:
         read_by[place.reader].append(place)
         readers[place.tensor].update(place.nodes)
 
+    lasting = _lasting_errors(graph, measured)
     layers: dict[str, LayerError] = {}
     for tensor, makers in {place.tensor: place.makers for place in places if place.makers}.items():
         inputs = [place for name in sorted(makers) for place in read_by[name]]
@@ -98,12 +99,29 @@ def layer_errors(graph: Graph, feeds: Sequence[Feed]) -> dict[str, LayerError]:
             result.loss - max((each.loss for each in inherited), default=0),
             0,
         )
+        added = min(added, lasting[node_name(tensor)])
         node = _first(graph, makers)
         cause, read = _cause(graph[node].op, [measured[place.tensor] for place in inputs], result)
         nodes = frozenset(readers[tensor]).union(*(place.nodes for place in inputs))
         if node not in layers or added > layers[node].added:
             layers[node] = LayerError(node, cause, read, result, added, nodes)
     return dict(sorted(layers.items(), key=lambda item: -item[1].added))
+
+
+def _lasting_errors(graph: Graph, measured: Mapping[str, Values]) -> dict[str, float]:
+    """Finds how much of each node's error lasts all the way to an output.
+
+    A term near 0 may lose all its digits and yet change nothing after it.
+    """
+    errors: dict[str, float] = {}
+    for tensor, values in measured.items():
+        errors[node_name(tensor)] = max(values.error, errors.get(node_name(tensor), 0))
+    lasting: dict[str, float] = {}
+    for name in reversed(list(graph.nodes)):
+        later = [lasting.get(reader.name, 1) for reader in graph.consumers(name)]
+        is_output = name in map(node_name, graph.outputs)
+        lasting[name] = min(errors.get(name, 1), 1 if is_output else max(later, default=0))
+    return lasting
 
 
 def _cause(op: str, inputs: list[Values], result: Values) -> tuple[str, Values | None]:
