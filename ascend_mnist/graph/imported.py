@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Iterable
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import first_line
@@ -70,15 +69,6 @@ class Imported:
     def shape(self, edge: str) -> Shape | None:
         tensor = self.tensor(edge)
         return None if tensor is None else shape_from(tensor.shape)
-
-    def run(self, edges: Sequence[str], feed: Mapping[str, Any]) -> list[np.ndarray]:
-        with self.runner(edges) as run:
-            return list(run(feed))
-
-    def runner(self, edges: Sequence[str]) -> Any:
-        from ascend_mnist.graph.runner import Runner
-
-        return Runner(self, edges)
 
 
 def importable(nodes: Iterable[tf.NodeDef], header: tf.GraphDef) -> tf.GraphDef:

@@ -42,10 +42,6 @@ class Rewritten:
     skipped: dict[str, str]  # for a node of `graph`, why a rewrite left it as it was
     changes: list[str]  # one sentence for each change to the type or batch of an input or output
 
-    @property
-    def declined(self) -> dict[str, str]:
-        return self.skipped
-
 
 def rewrite_for_ascend(
     graph: Graph,
