@@ -14,7 +14,7 @@ import numpy as np
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.layout import MNIST_FOLDER
 from ascend_mnist.pictures import arrays, decode, mnist
-from ascend_mnist.pictures.folders import read_pictures, unused_files
+from ascend_mnist.pictures.folders import find_list, read_pictures, unused_files
 from ascend_mnist.pictures.preparation import Preparation
 from ascend_mnist.pictures.stored import (
     TABLE_SUFFIXES,
@@ -204,6 +204,8 @@ def _read(path: Path, labels: Path | None, class_names: Sequence[str]) -> Stored
         raise _no_dataset(path)
 
     stored = read_pictures(path, files, labels, class_names)
+    if not labels and len(set(stored.labels.get("train", stored.class_folders))) < 2:
+        stored = read_pictures(path, files, find_list(path, files), class_names)
     if len(stored.labels) == 1:  # whatever it is called, it is all that there is to train on
         (labelled,), (pictures,) = stored.labels.values(), stored.pictures.values()
         stored = replace(stored, labels={"train": labelled}, pictures={"train": pictures})

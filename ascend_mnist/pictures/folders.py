@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -30,6 +31,7 @@ from ascend_mnist.pictures.stored import (
 
 Folders = Dict[Path, List[Path]]  # each with the pictures anywhere within it
 LEVELS = ("outer", "inner")  # values of --labels that say which folders are the classes
+_FEWEST_LISTED = 10  # as many as training needs. A README may mention a few
 _SPLIT_COLUMNS = re.compile(r"split|set|subset|usage|partition|data[ _]?set|划分")
 
 
@@ -46,8 +48,6 @@ def read_pictures(
         stored, lists = _from_lists(_Index(top, pictures), labels)
     else:
         stored, lists = _from_folders(_find_classes(top, pictures, level, class_names)), []
-        if len(stored.class_folders) < 2 and not level:
-            stored, lists = _from_list_inside(top, files, pictures) or (stored, lists)
     used = [*lists, *(path for paths in stored.pictures.values() for path in paths)]
     return replace(stored, left_out=[*stored.left_out, *unused_files(top, files, used)])
 
@@ -213,26 +213,19 @@ class _Index:
         return split_of(folders[0]) if folders else None
 
 
-def _from_list_inside(
-    top: Path, files: Sequence[Path], pictures: list[Path]
-) -> tuple[Stored, list[Path]] | None:
-    """With no class folders, uses the one table at the top that names the training pictures."""
-    tables = [f for f in files if f.parent == top and f.suffix.lower() in TABLE_SUFFIXES]
-    if not tables:
-        return None
-    index, lists = _Index(top, pictures), []
-    for table in sorted(tables):
-        try:
-            rows = read_table(table)
-        except InputError:  # it is named as left out, and --labels gives the reason
-            continue
-        if any(sum(map(bool, row)) > 1 and any(map(index.find, row)) for row in rows[:100]):
-            lists.append(table)
+def find_list(top: Path, files: Sequence[Path]) -> Path | None:
+    """Returns the one table at the top of a folder that names its training pictures."""
+    index, lists = _Index(top, list(filter(is_picture, files))), []
+    for table in sorted(f for f in files if f.parent == top and f.suffix.lower() in TABLE_SUFFIXES):
+        with contextlib.suppress(InputError):  # given to --labels, it is refused with the reason
+            rows = [row for row in read_table(table) if sum(map(bool, row)) > 1]
+            if len({cell for row in rows for cell in row if index.find(cell)}) >= _FEWEST_LISTED:
+                lists.append(table)
     lists = [each for each in lists if split_of(each.stem) == "train"] or lists
     if len(lists) > 1:
         choices = "".join(f"\n  --labels {shlex.quote(str(each))}" for each in lists)
         raise InputError(f"Several lists name the pictures in {top}. Add one of:{choices}")
-    return _from_lists(index, lists[0]) if lists else None
+    return lists[0] if lists else None
 
 
 def _from_lists(index: _Index, labels: Path) -> tuple[Stored, list[Path]]:

@@ -1,11 +1,15 @@
 """Datasets that are folders of pictures."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.pictures.dataset import load_dataset
+from tests.handwriting import paper, photo, stroke
 
 pytestmark = pytest.mark.every_tensorflow  # for the Pillow that comes with each
 COLOURS = {"car": (200, 0, 0), "train": (0, 200, 0), "猫 [1]": (0, 0, 200)}
@@ -34,6 +38,7 @@ def test_every_split_gets_every_class_and_strays_are_left_out(tmp_path, inside):
     dataset = load_dataset(tmp_path)
     assert str(dataset) == "27 train, 3 validation, 6 test"
     assert dataset.image_shape == (16, 20, 3)
+    assert all(name in str(dataset.left_out) for name in ("labels.csv", "Thumbs.db", "empty"))
     assert_labels_match_the_colours(dataset)
 
 
@@ -42,6 +47,9 @@ def test_every_split_gets_every_class_and_strays_are_left_out(tmp_path, inside):
     [
         ("Training", "val", "test"),
         ("training_set", "validation_set", "test_set"),
+        ("训练集", "验证集", "测试集"),
+        ("TrainSet", "dev", "TESTING"),
+        ("traindata", "eval", "test1"),
         ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
     ],
 )
@@ -52,6 +60,43 @@ def test_the_folders_own_splits_are_kept(tmp_path, names):
     dataset = load_dataset(tmp_path)
     assert str(dataset) == "36 train, 6 validation, 9 test"
     assert_labels_match_the_colours(dataset)
+    assert dataset.left_out == ["Left out 12 picture(s), in no class of a split: unlabelled/"]
+    shutil.rmtree(tmp_path / "unlabelled")
+    assert load_dataset(tmp_path).checksum() == dataset.checksum()
+
+
+def test_splits_may_lie_inside_the_classes(tmp_path):
+    for name, colour in COLOURS.items():
+        write_classes(tmp_path / name, {"training": colour})
+        write_classes(tmp_path / name, {"Test": colour}, count=2)
+    dataset = load_dataset(tmp_path)
+    assert str(dataset) == "33 train, 3 validation, 6 test"
+    assert_labels_match_the_colours(dataset)
+
+
+def write_tree(top, folders):
+    write_classes(top, {name: (30 * index, 0, 0) for index, name in enumerate(folders)})
+
+
+def test_a_class_may_start_as_a_split_does(tmp_path):
+    write_tree(tmp_path, ["trainers/nike", "trainers/puma", "boots/ecco", "valenki/ugg"])
+    dataset = load_dataset(tmp_path)
+    assert (dataset.class_names, dataset.left_out) == (("boots", "trainers", "valenki"), [])
+
+
+def test_a_second_training_folder_is_named(tmp_path):
+    write_tree(tmp_path, ["train1/a", "train1/b", "train2/a", "train2/b"])
+    assert load_dataset(tmp_path).left_out[0].endswith(": train2/")
+
+
+def test_a_tree_that_fits_no_rule_is_asked_about(tmp_path):
+    write_tree(tmp_path, ["day/cat", "day/dog", "night/cat", "night/dog"])
+    with pytest.raises(InputError, match=r"outer +day, night\n +--labels inner +cat, dog"):
+        load_dataset(tmp_path)
+    for level, names in (("outer", ("day", "night")), ("inner", ("cat", "dog"))):
+        dataset = load_dataset(tmp_path, labels=level)
+        assert (dataset.class_names, len(dataset.train)) == (names, 36)
+        assert load_dataset(tmp_path, class_names=names).checksum() == dataset.checksum()
 
 
 def test_class_folders_may_be_links(tmp_path):
@@ -75,7 +120,7 @@ def test_mixed_sizes_need_an_image_size(tmp_path):
     write_classes(tmp_path, count=1, size=(300, 200), suffix="JPG")
     with pytest.raises(InputError, match=r"16x20, and .*0.JPG is 200x300. .* --image_size 64"):
         load_dataset(tmp_path)
-    dataset = load_dataset(tmp_path, (32, 48))
+    dataset = load_dataset(tmp_path, default_size=(32, 48))
     assert dataset.image_shape == (32, 48, 3)
     assert_labels_match_the_colours(dataset)
 
@@ -94,6 +139,8 @@ def test_numbered_classes_are_in_order_and_grey_saved_as_colour_is_grey(tmp_path
         (["train", "test"], "have no class folders"),
         (["train/a", "train/b", "test/c"], "has the label c, which no training image has"),
         (["car", "ship", "train/old", "train/new"], "--labels outer +car, ship, train"),
+        (["cat", "dog", "test"], "Which folders"),
+        (["train/a", "train/b", "holdout/a", "holdout/b"], "Which folders"),
         (["a"], "number of classes in .* is 1"),
     ],
 )
@@ -120,5 +167,113 @@ def test_too_many_pixels_are_refused_before_any_is_decoded(tmp_path, monkeypatch
 
 def test_masks_of_zeros_and_ones_are_black_and_white(tmp_path):
     write_classes(tmp_path, {"off": (0, 0, 0), "on": (1, 1, 1)})
-    train = load_dataset(tmp_path).train
-    assert np.array_equal(train.images[:, 0, 0, 0], train.labels * 255)
+    dataset = load_dataset(tmp_path)
+    assert np.array_equal(dataset.train.images[:, 0, 0, 0], dataset.train.labels * 255)
+    assert dataset.preparation.pixels(tmp_path / "on/0.png").min() == 255
+
+
+def write_deep(top, values):
+    for name, value in values.items():
+        (top / name).mkdir(parents=True)
+        for index in range(12):
+            Image.fromarray(np.full((16, 16), value, np.uint16)).save(top / name / f"{index}.png")
+
+
+def test_16_bit_pictures_share_one_scale(tmp_path):
+    write_deep(tmp_path, {"cold": 1000, "hot": 4000})
+    dataset = load_dataset(tmp_path)
+    expected = np.array([1000, 4000])[dataset.train.labels] // 16
+    assert np.array_equal(dataset.train.images[:, 0, 0, 0], expected)
+    assert dataset.preparation.pixels(tmp_path / "cold/0.png").max() == 1000 // 16
+
+
+def test_splits_on_different_scales_are_refused(tmp_path):
+    write_deep(tmp_path, {"train/a": 1000, "train/b": 4000, "test/a": 16000, "test/b": 64000})
+    with pytest.raises(InputError, match="train images reach 4000, and the test images 64000"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("fit", [None, "crop", "letterbox", "handwriting"])
+def test_the_recorded_preparation_gives_the_training_pixels_again(mnist, tmp_path, fit):
+    for row in range(12):
+        path = tmp_path / str(row % 2) / f"{row}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        ink = stroke(mnist.train.images[row], (240, 180), 120)
+        photo(ink, paper("white", (240, 180), row)).save(path)
+    dataset = load_dataset(tmp_path, (28, 28), fit=fit)
+    assert dataset.preparation.fit == (fit or "stretch")
+    again = load_dataset(tmp_path, None, dataset.class_names, preparation=dataset.preparation)
+    assert again.checksum() == dataset.checksum()
+    seen = {dataset.preparation.pixels(path).tobytes() for path in tmp_path.glob("*/*")}
+    assert {image.tobytes() for image in dataset.train.images} < seen
+
+
+def test_a_model_of_format_2_keeps_the_splits_that_it_was_trained_on(tmp_path):
+    write_classes(tmp_path / "train")
+    write_classes(tmp_path / "val", count=2)
+    dataset = load_dataset(tmp_path)
+    assert str(dataset) == "36 train, 6 validation, no test split"
+    old = load_dataset(tmp_path, preparation=replace(dataset.preparation, white=None))
+    assert str(old) == "30 train, 6 validation, 6 test"
+
+
+def write_listed(top, header, line, folder="images", name="labels.csv", count=36):
+    """Writes pictures into one folder, and a list with a `line` for each."""
+    (top / folder).mkdir(parents=True, exist_ok=True)
+    lines = [header]
+    for row in range(count):
+        label = list(COLOURS)[row % 3]
+        Image.new("RGB", (16, 16), COLOURS[label]).save(top / folder / f"{row}.png")
+        lines.append(line.format(row=row, label=label))
+    (top / name).write_text("\n".join(lines), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "images/{row}.png,{label}"),
+        ("", './images/{row}.png "{label}"'),
+        ("id,breed", "{row},{label}"),
+        ("\ufeff类别;文件", "{label} ;{row}.PNG;\r"),
+        (",file,width,label", "{row},{row}.png,16,{label}"),
+        ("Our pictures\n\npath\tclass", "C:\\old\\images\\{row}.png\t{label}"),
+    ],
+)
+def test_a_list_gives_the_labels(tmp_path, header, line):
+    write_listed(tmp_path, header, line)
+    for data, labels in ((".", None), ("labels.csv", None), ("images", tmp_path / "labels.csv")):
+        dataset = load_dataset(tmp_path / data, labels=labels)
+        assert (str(dataset), dataset.left_out) == ("27 train, 3 validation, 6 test", [])
+        assert_labels_match_the_colours(dataset)
+
+
+def test_lists_give_the_splits(tmp_path):
+    write_listed(tmp_path, "", "{row}.png,{label}", "train", "train.csv")
+    write_listed(tmp_path, "", "{row}.png,{label}", "test", "test.csv", count=3)
+    assert str(load_dataset(tmp_path)) == "33 train, 3 validation, 3 test"
+    write_listed(tmp_path / "b", "file,label,split", "{row}.png,{label},train")
+    text = (tmp_path / "b/labels.csv").read_text("utf-8").replace("car,train", "car,valid", 2)
+    (tmp_path / "b/labels.csv").write_text(text, "utf-8")
+    assert str(load_dataset(tmp_path / "b")) == "34 train, 2 validation, no test split"
+
+
+def test_what_a_list_and_its_folder_do_not_share_is_named(tmp_path):
+    write_listed(tmp_path, "", "{row}.png,{label}")
+    (tmp_path / "images/0.png").rename(tmp_path / "images/new.png")
+    missing, unlisted = load_dataset(tmp_path).left_out
+    assert missing.endswith("no such picture: 0.png") and unlisted.endswith(": images/new.png")
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "cause"),
+    [
+        ("file,colour,shape", "{row}.png,{label},round", "Which column .* file, colour, shape"),
+        ("0.png,dog", "{row}.png,{label}", "lists 0.png again"),
+        ("file,label,split", "{row}.png,{label},fold 1", "Use train, val or test"),
+        ("", "other/{row}.jpg,{label}", "gives no picture"),
+    ],
+)
+def test_an_unclear_list_is_refused(tmp_path, header, line, cause):
+    write_listed(tmp_path, header, line)
+    with pytest.raises(InputError, match=cause):
+        load_dataset(tmp_path, labels=tmp_path / "labels.csv")

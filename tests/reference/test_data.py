@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import pickle
 import struct
 import sys
 import tracemalloc
@@ -64,6 +65,41 @@ def resaved_sprite(convert):
     return write
 
 
+def under_keys(images, labels):
+    def write(folder):
+        arrays = {}
+        for split, rows in (("train", slice(-10)), ("test", slice(-10, None))):
+            arrays[images.format(split)], arrays[labels.format(split)] = IMAGES[rows], LABELS[rows]
+        np.savez(folder / "a.npz", **arrays)
+
+    return write
+
+
+def in_files(images, labels, save, splits=("train", "test")):
+    def write(folder):
+        for split, rows in zip(splits, (slice(-10), slice(-10, None))):
+            for name, array in ((images, IMAGES[rows]), (labels, LABELS[rows])):
+                path = folder / name.format(split, len(array))
+                path.parent.mkdir(exist_ok=True)
+                save(path, array)
+
+    return write
+
+
+def save_csv(path, array):
+    np.savetxt(path, array.reshape(len(array), -1), "%d", ",")
+
+
+def save_as_pandas(path, array):
+    table = np.column_stack([np.arange(len(array)), array.reshape(len(array), -1)])
+    header = "".join(f",{column}" for column in range(table.shape[1] - 1))
+    np.savetxt(path, table, "%d", ",", header=header, comments="")
+
+
+def save_idx(path, array):
+    path.write_bytes(idx_bytes(array))
+
+
 WRITERS = {
     "sprite": lambda folder: write_sprite(folder, IMAGES, LABELS),
     "gzipped idx": lambda folder: write_idx(folder, suffix=".gz", pack=gzip.compress),
@@ -122,6 +158,26 @@ WRITERS = {
     "csv with pandas's index": lambda folder: write_csv(
         folder, edit=each_line(lambda line: ("," if "label" in line else "7,") + line)
     ),
+    "npz with MedMNIST's keys": under_keys("{}_images", "{}_labels"),
+    "npz with other keys": under_keys("{}X", "{}Y"),
+    "npz with short keys": under_keys("x{}", "y{}"),
+    "an npz for each split": lambda folder: [
+        np.savez(folder / f"{split}-images.npz", images=IMAGES[rows], labels=LABELS[rows])
+        for split, rows in (("training", slice(-10)), ("testing", slice(-10, None)))
+    ],
+    "an npz for each array": in_files("k49-{}-imgs.npz", "k49-{}-labels.npz", np.savez),
+    "npy files": in_files("X_{}.npy", "y_{}.npy", np.save),
+    "npy files in folders": in_files("{}/data.npy", "{}/labels.npy", np.save, ("训练", "测试")),
+    "idx under other names": in_files("X_{}.bin", "y_{}.bin", save_idx),
+    "labels in a second csv": in_files(
+        "csv{}Images {}x784.csv", "csv{}Label {}x1.csv", save_csv, ("Train", "Test")
+    ),
+    "two csv files from pandas": in_files("{}_x.csv", "{}_y.csv", save_as_pandas),
+    "csv with counts in its names": lambda folder: [
+        write_csv(folder),
+        (folder / "mnist_train.csv").rename(folder / "mnist_train_50.csv"),
+        (folder / "mnist_test.csv").rename(folder / "mnist_test_10.csv"),
+    ],
 }
 WITH_CHECKSUMS = list(WRITERS)[:3]
 
@@ -175,13 +231,72 @@ def test_the_tensorflow_js_pair_keeps_the_official_test_set(mnist, tmp_path):
 @pytest.mark.parametrize("form", WRITERS)
 def test_every_form_gives_the_same_data(tmp_path, form):
     WRITERS[form](tmp_path)
-    assert_is_the_sample(load_dataset(tmp_path))
+    dataset = load_dataset(tmp_path)
+    assert_is_the_sample(dataset)
+    assert not dataset.left_out
 
 
-@pytest.mark.parametrize("form", ["sprite", "idx", "npz", "csv"])
+@pytest.mark.parametrize(
+    "form", ["sprite", "idx", "npz", "csv", "npy files", "labels in a second csv"]
+)
 def test_the_training_file_can_be_named_directly(tmp_path, form):
     WRITERS[form](tmp_path)
     assert_is_the_sample(load_dataset(max(tmp_path.iterdir(), key=lambda p: p.stat().st_size)))
+
+
+@pytest.mark.parametrize("name", ["valid", "val", "Validation", "dev", "eval", "验证集"])
+def test_a_validation_split_is_not_dropped_and_no_test_split_is_made_up(tmp_path, name):
+    in_files("x_{}.npy", "y_{}.npy", np.save, ("train", name))(tmp_path)
+    dataset = load_dataset(tmp_path)
+    assert str(dataset) == "50 train, 10 validation, no test split"
+    assert not dataset.has_test and np.array_equal(dataset.test.images[..., 0], IMAGES[-10:])
+
+
+def test_unused_arrays_and_files_are_named(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES, extra=IMAGES)
+    (tmp_path / "notes.txt").write_text("a,b")
+    assert load_dataset(tmp_path).left_out == [
+        "Left out 2 array(s): x_test, extra",
+        "Left out 1 other file(s): notes.txt",
+    ]
+    write_csv(tmp_path)
+    (tmp_path / "mnist_test.csv").rename(tmp_path / "fashion_test.csv")
+    assert "fashion_test.csv" in load_dataset(tmp_path / "mnist_train.csv").left_out[0]
+
+
+def test_labels_can_be_given_in_any_file(tmp_path):
+    np.save(tmp_path / "digits.npy", IMAGES)
+    rows = "".join(f"{row + 1};{label}\n" for row, label in enumerate(LABELS))
+    (tmp_path / "answers.txt").write_text(f"id;digit\n{rows}")
+    assert "--labels FILE" in refusal(tmp_path)
+    assert_is_the_sample(load_dataset(tmp_path, labels=tmp_path / "answers.txt"))
+
+
+@pytest.mark.parametrize("grain", [0, 30])
+def test_an_unnamed_label_in_the_last_column_is_asked_about(mnist, tmp_path, grain):
+    rows = mnist.validation[:120]
+    pixels = np.maximum(
+        rows.images.reshape(120, -1), np.random.RandomState(0).rand(120, 784) * grain
+    )
+    save_csv(tmp_path / "a.csv", np.column_stack([pixels, rows.labels]))
+    assert "--labels last     10 different" in refusal(tmp_path)
+    assert np.array_equal(load_dataset(tmp_path, labels="last").test.labels, rows.labels[-20:])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("a.zip", b"PK", "Unpack it"),
+        ("a.tar.gz", gzip.compress(b"a"), "Unpack it"),
+        ("mnist.pkl.gz", gzip.compress(b"a"), "is a pickle"),
+        ("data_batch_1", pickle.dumps({}, 2), "is a pickle"),
+        ("train_32x32.mat", b"MATLAB", "scipy.io.loadmat"),
+    ],
+    ids=["zip", "tar", "pickle", "cifar", "mat"],
+)
+def test_another_format_is_named_with_the_way_on(tmp_path, name, content, advice):
+    (tmp_path / name).write_bytes(content)
+    assert advice in refusal(tmp_path) and advice in refusal(tmp_path / name)
 
 
 def test_a_mask_of_zeros_and_ones_is_black_and_white(tmp_path):
