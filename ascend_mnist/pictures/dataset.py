@@ -120,7 +120,7 @@ def load_dataset(
     """
     path = Path(path or MNIST_FOLDER)
     stored = _read(path, Path(labels) if labels else None, class_names or ())
-    classes = tuple(class_names or _find_classes(path, stored.labels["train"]))
+    classes = tuple(class_names or _find_classes(path, stored))
     numbers = {name: _class_numbers(path, found, classes) for name, found in stored.labels.items()}
     rows = sum(map(len, numbers.values()))
     check_size(path, [rows])
@@ -351,12 +351,18 @@ def _three_ways(
     return train, validation, test
 
 
-def _find_classes(path: Path, labels: np.ndarray) -> list[str]:
+def _find_classes(path: Path, stored: Stored) -> list[str]:
     """Returns the class names: numbers in order of size, and names in order of alphabet."""
-    labels = np.unique(labels)
-    if labels.dtype.kind == "f" and (labels % 1).any():
-        raise InputError(f"{path} has labels that are not integers. A label names a class.")
-    names = sorted(set(map(class_name, labels)))
+    labels, counts = np.unique(stored.labels["train"], return_counts=True)
+    names = list(map(class_name, labels))
+    is_integer = np.array([bool(re.fullmatch(r"-?\d+", name)) for name in names])
+    # A rare word among numbers, such as n/a, is a gap in a table and not a class.
+    has_gaps = counts[~is_integer].sum() <= 1 + counts.sum() // 50 and not stored.class_folders
+    if not is_integer.all() and ((has_gaps and is_integer.any()) or labels.dtype.kind == "f"):
+        raise InputError(
+            f"The labels of {path} are numbers, but {names[is_integer.argmin()]!r} is not an "
+            "integer. Each image needs a class: correct the label, or remove its row."
+        )
     if "" in names:
         raise InputError(f"An image in {path} has an empty label.")
     if not 2 <= len(names) <= _MAX_CLASSES:
@@ -364,7 +370,9 @@ def _find_classes(path: Path, labels: np.ndarray) -> list[str]:
             f"The number of classes in {path} is {len(names):,}. Training needs at least 2, and "
             f"the limit is {_MAX_CLASSES:,}. If a file lists the labels, give it with --labels."
         )
-    return sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
+    if counts.max() == 1 and not stored.class_folders:
+        raise InputError(f"No two images of {path} have the same label. Are those row numbers?")
+    return sorted(names, key=int) if is_integer.all() else sorted(names)
 
 
 def _class_numbers(path: Path, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:

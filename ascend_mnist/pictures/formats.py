@@ -109,9 +109,14 @@ def is_pixel_table(path: Path) -> bool:
 
 
 def open_label_table(path: Path, rows: int) -> Array:
-    """Opens a table of labels for `rows` images, in their order. Lines above those are headers."""
+    """Opens a table of labels for `rows` images, in their order."""
     table = read_table(path)
     header = [cell.lower() for cell in table.pop(0)] if len(table) == rows + 1 else []
+    if len(table) != rows:
+        raise InputError(
+            f"{path} has {len(table):,} lines, for {rows:,} images. It needs one for each, and may "
+            "have one line of column names, but no title or totals."
+        )
     columns = [as_labels(cells) for cells in zip(*table)]
     named = [each for each, name in zip(columns, header) if LABEL_COLUMNS.fullmatch(name)]
     if len(columns) > 1 and columns[0].dtype.kind == "f" and len(set(columns[0])) == len(table):
@@ -153,6 +158,8 @@ def open_pixel_table(path: Path, label_end: str | None) -> list[Array]:
             values = np.loadtxt(texts, np.float32, None, ",", usecols=pixels, ndmin=2)
             blocks.append(_narrowed(values))
             check_size(path, ((len(blocks) - 1) * _ROWS_AT_ONCE, len(pixels)))
+        if not blocks:
+            raise InputError(f"{path} has the names of its columns, and no images.")
         images = np.concatenate(blocks)
 
     if label is None and (images.shape[1] - 1) ** 0.5 % 1 == 0:
@@ -191,6 +198,9 @@ def _columns(path: Path, names: list[str]) -> tuple[int | None, list[int]]:
     """Returns the column that is named as the label, and those with a number, as in pixel7."""
     columns = [place for place, name in enumerate(names) if not ROW_NUMBERS.fullmatch(name)]
     pixels = [place for place in columns if re.search(r"\d", names[place])]
+    numbers = {place: re.findall(r"\d+", names[place]) for place in pixels}
+    if all(len(each) == 1 for each in numbers.values()):  # sorted by name, pixel10 precedes pixel2
+        pixels.sort(key=lambda place: int(numbers[place][0]))
     words = [names[place] for place in columns if not re.search(r"\d", names[place])]
     named = [word for word in words if LABEL_COLUMNS.fullmatch(word)] or words
     if len(named) > 1 and "label" not in named:

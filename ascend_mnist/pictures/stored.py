@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import io
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -157,8 +158,8 @@ def read_table(path: Path) -> list[list[str]]:
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise InputError(f"{path} is not in UTF-8. Save it again as CSV UTF-8.")
-        lines = text.splitlines()
-        reader = csv.reader(lines, delimiter=delimiter_of(text), skipinitialspace=True)
+        lines = io.StringIO(text)
+        reader = csv.reader(lines, delimiter=delimiter_of(text), skipinitialspace=True, strict=True)
         rows = [[cell.strip() for cell in row] for row in reader]
     width = max(map(len, rows), default=0)
     rows = [row + [""] * (width - len(row)) for row in rows if any(row)]

@@ -173,6 +173,9 @@ WRITERS = {
         "csv{}Images {}x784.csv", "csv{}Label {}x1.csv", save_csv, ("Train", "Test")
     ),
     "two csv files from pandas": in_files("{}_x.csv", "{}_y.csv", save_as_pandas),
+    "csv with its columns reversed": lambda folder: write_csv(
+        folder, edit=each_line(lambda line: ",".join(line.split(",")[::-1]))
+    ),
     "csv with counts in its names": lambda folder: [
         write_csv(folder),
         (folder / "mnist_train.csv").rename(folder / "mnist_train_50.csv"),
@@ -416,7 +419,9 @@ def test_a_bad_download_is_refused_by_name(tmp_path, form, damage, cause):
         (lambda f: write_sprite(f, IMAGES[:50], LABELS), "50 images, but .* 60 labels"),
         (lambda f: write_idx(f, IMAGES[5:]), "45 images, but .* 50 labels"),
         (lambda f: write_npz(f, labels=np.append(LABELS[1:], 12)), "has the label 12, which no"),
-        (lambda f: write_npz(f, labels=LABELS / 4), "not integers"),
+        (lambda f: write_npz(f, labels=LABELS / 4), "'0.25' is not an integer"),
+        (lambda f: write_csv(f, edit=lambda t: t.replace("\n3,", "\nn/a,", 1)), "'n/a' is not an"),
+        (lambda f: write_npz(f, labels=np.arange(60)), "No two images"),
         (lambda f: write_npz(f, labels=LABELS * 0), "number of classes in .* is 1"),
         (lambda f: write_npz(f, labels=np.ones((60, 3))), "not one-hot"),
         (lambda f: write_idx(f, IMAGES[:, :8]), "8x28, and the limit is 16 .* --image_size"),
@@ -430,7 +435,7 @@ def test_a_bad_download_is_refused_by_name(tmp_path, form, damage, cause):
         (lambda f: write_npz(f, labels=LABELS.astype(object)), "NumPy file of numbers"),
         (lambda f: np.savez(f / "a.npz", x=IMAGES), "has no labels"),
         (lambda f: np.savez(f / "a.npz", a=IMAGES), r"no training images.* a \[60, 28, 28\]"),
-        (lambda f: write_sprite(f, IMAGES[:5], LABELS[:5]), "too few images"),
+        (lambda f: write_sprite(f, IMAGES[:5], LABELS[:5] % 2), "too few images"),
         (lambda f: None, "holds no dataset"),
     ],
 )
