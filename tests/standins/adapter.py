@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from adapter_hccl import RANK
 from google.protobuf import text_format
 from tensorflow.python.client.session import BaseSession
 
@@ -65,7 +66,7 @@ def register_graph_passes():
     call = BaseSession._Callable.__call__
 
     def new_open(self, target="", graph=None, config=None):
-        if config is not None and "RANK_ID" in os.environ:
+        if config is not None and RANK is not None:
             # Each stand-in collective holds a thread while it waits for the other ranks.
             config = tf.ConfigProto.FromString(config.SerializeToString())
             config.use_per_session_threads, config.inter_op_parallelism_threads = True, 64
@@ -100,7 +101,7 @@ def register_graph_passes():
 
     BaseSession.__init__, BaseSession.run, BaseSession.close = new_open, new_run, new_close
     BaseSession._Callable.__call__ = new_call
-    if os.environ.get("RANK_ID", "0") == "0":
+    if RANK in (None, "0"):
         atexit.register(lambda: Path(os.environ["STANDIN_LOG"]).write_text(json.dumps(sessions)))
 
 

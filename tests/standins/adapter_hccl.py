@@ -1,6 +1,7 @@
 """HCCL's ops between real processes. The ranks swap tensors through files beside the rank table.
 
-As on a card, ops are matched by the order in which each rank made them.
+As on a card, ops are matched by the order in which each rank made them. With CM_CHIEF_IP, the
+table and the rank come from $STANDIN_TABLE and $STANDIN_RANK.
 """
 
 import itertools
@@ -16,7 +17,23 @@ from tensorflow.python.framework import function
 REDUCTIONS = {"sum": np.sum, "min": np.min, "max": np.max, "prod": np.prod}
 REDUCED_TYPES = "int8 int16 int32 int64 float16 float32 bfloat16".split()  # noqa: SIM905
 SECONDS_TO_WAIT = 120
+RANK = os.environ.get("RANK_ID") or os.environ.get("STANDIN_RANK")
 op_numbers = itertools.count()
+started = []
+
+
+def initialize_system():
+    return tf.py_func(lambda: started.append(True), [], [])
+
+
+def shutdown_system():
+    return tf.py_func(started.clear, [], [])
+
+
+def get_rank_id():
+    if not started:
+        raise ValueError("HCCL has not been initialised")
+    return int(RANK)
 
 
 def allreduce(tensor, reduction, fusion=1, fusion_id=-1, group="hccl_world_group"):
@@ -31,7 +48,7 @@ def allreduce(tensor, reduction, fusion=1, fusion_id=-1, group="hccl_world_group
 
 
 def allgather(tensor, rank_size, group="hccl_world_group", fusion=0, fusion_id=-1):
-    assert rank_size == int(os.environ["RANK_SIZE"])
+    assert rank_size == int(os.environ.get("RANK_SIZE") or os.environ["CM_WORKER_SIZE"])
     rows, *rest = tensor.shape.as_list()
     return collective("HcomAllGather", tensor, [rows and rows * rank_size, *rest], np.concatenate)
 
@@ -58,10 +75,10 @@ def collective(op_type, tensor, shape, combine):
 
 def swap(key, value):
     """Returns the value of every rank that the table lists."""
-    table = Path(os.environ["RANK_TABLE_FILE"])
+    table = Path(os.environ.get("RANK_TABLE_FILE") or os.environ["STANDIN_TABLE"])
     servers = json.loads(table.read_text())["server_list"]
     ranks = sorted(int(device["rank_id"]) for server in servers for device in server["device"])
-    own = table.with_name(f"{key}-{os.environ['RANK_ID']}.npy")
+    own = table.with_name(f"{key}-{RANK}.npy")
     np.save(own.with_suffix(".partial.npy"), value)
     own.with_suffix(".partial.npy").rename(own)
     paths = [table.with_name(f"{key}-{rank}.npy") for rank in ranks]

@@ -274,6 +274,20 @@ def test_ranks_that_end_with_different_weights_fail(card, tmp_path):
 
 
 @on_cards
+def test_without_a_table_hccl_gives_the_rank(card, tmp_path):
+    """The platform starts these ranks, with plain python, and `init` alone brings the proof."""
+    first = "import ascend_mnist.distributed as hvd\nhvd.init()\nprint(hvd.rank(), hvd.size())"
+    path = write_script(tmp_path, first, MODEL, SHARED_STEP)
+    env = {**card.env, "CM_CHIEF_IP": "unused", "CM_WORKER_SIZE": 2}
+    env["STANDIN_TABLE"] = write_table(tmp_path / "table.json", [0, 1])
+    processes = [start(sys.executable, path, env={**env, "STANDIN_RANK": rank}) for rank in (0, 1)]
+    for rank, process in enumerate(processes):
+        output, errors = process.communicate()
+        assert (output, process.returncode) == (f"{rank} 2\nstep\n", 0), errors
+        assert "All 2 ranks ended with equal values" in errors
+
+
+@on_cards
 def test_a_rank_that_exits_does_not_wait_for_the_others(card, tmp_path):
     path = write_script(tmp_path, MODEL, SHARED_STEP, "if hvd.rank(): raise SystemExit(5)\nstep()")
     message = cli("run", "--cards=2", path, env=card.env, status=1).stderr
