@@ -1,4 +1,4 @@
-"""The three examples, and the commands of the two pages on NPUs."""
+"""The training examples, and the commands of docs/npu.md."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 import ascend_mnist
 from ascend_mnist.pictures.dataset import to_float
-from tests.helpers import ROOT, cli, doc_blocks, doc_commands, run
+from tests.helpers import ROOT, cli, doc_commands, run
 from tests.standins.card import HAS_ADAPTER, Card
 
 pytestmark = pytest.mark.slow
@@ -61,27 +61,21 @@ def test_an_example_has_nothing_to_report(name, tmp_path):
     assert report.endswith("Rehearsed 20 training steps on the CPU. Nothing to report.\n")
 
 
-def test_the_commands_for_your_own_script(tmp_path):
-    results = [run_command(line, tmp_path) for line in doc_commands("docs/your-own-script.md")]
-    for result, steps in zip(results, (20, 550, 550)):
-        assert f"Rehearsed {steps} training steps on the CPU. Nothing to report." in result.stderr
+def commands():
+    return [line for line in doc_commands("docs/npu.md") if "my_project" not in line]
+
+
+def test_the_manuals_rehearsals(tmp_path):
+    reports = [run_command(line, tmp_path).stderr for line in commands() if " run " in line]
+    assert reports[0].endswith("Rehearsed 20 training steps on the CPU. Nothing to report.\n")
+    assert reports[1].endswith("on the CPU, as rank 0 of 2. Nothing to report.\n")
 
 
 @pytest.mark.every_tensorflow
 @needs_adapter
-def test_the_manuals_npu_estimator_works_under_run(tmp_path):
-    card = Card(tmp_path)
-    (tmp_path / "script.py").write_text(doc_blocks("docs/your-own-script.md", "python")[-1])
-    result = cli("run", "script.py", cwd=tmp_path, env={**card.env, "JOB_ID": "1"})
-    assert "Trained on: npu, for 100 steps." in result.stderr
-    (session,) = card.sessions()
-    assert session["config"].count("NpuOptimizer") == 1
-    assert "allow_mix_precision" in session["config"]
-
-
-@pytest.mark.every_tensorflow
-@needs_adapter
-def test_the_command_that_trains_the_reference_on_a_card(tmp_path, small_data):
-    (line,) = doc_commands("docs/npu.md")
-    line += f" --epochs 1 --data {shlex.quote(str(small_data))}"
-    assert "Trained on: npu" in run_command(line, tmp_path, Card(tmp_path).env).stdout
+@pytest.mark.parametrize("line", commands())
+def test_the_manuals_commands_on_cards(line, tmp_path, small_data):
+    if "train.py" in line:
+        line += f" --epochs 1 --data {shlex.quote(str(small_data))}"
+    result = run_command(line, tmp_path, Card(tmp_path).env)
+    assert "Trained on: npu" in result.stdout + result.stderr

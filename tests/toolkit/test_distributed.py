@@ -15,7 +15,7 @@ import tensorflow.compat.v1 as tf
 import ascend_mnist.distributed as hvd
 from ascend_mnist.errors import InputError
 from ascend_mnist.npu import ranks
-from tests.helpers import ROOT, cli, run, start
+from tests.helpers import ROOT, assert_whole, call, cli, manifest, run, start
 from tests.small_scripts import MODEL, write_script
 from tests.standins.card import HAS_ADAPTER, IS_TF1, Card
 
@@ -310,3 +310,47 @@ def test_huaweis_own_wrapper_passes_and_steps_ends_every_rank(card, tmp_path):
     result = cli("run", "--cards=2", "--steps=3", path, env=card.env)
     assert result.stdout == "step\n" * 3
     assert "All 2 ranks ended with equal values of 1 weight." in result.stderr
+
+
+def trained_weights(folder):
+    reader = tf.train.load_checkpoint(str(folder / "checkpoint"))
+    names = sorted(reader.get_variable_to_shape_map())
+    return np.concatenate([np.ravel(reader.get_tensor(name)) for name in names])
+
+
+@on_cards
+@pytest.mark.parametrize("model", ["raw", "keras"])
+def test_the_reference_on_several_cards_equals_one_card(card, small_data, tmp_path, model):
+    flags = ["train", "--data", small_data, "--recipe=quick", "--epochs=0.5", "--model", model]
+    cli(*flags, "--output_dir", tmp_path / "1", env=card.env)
+    for cards in (2, 4) if model == "raw" else (2,):
+        folder = tmp_path / str(cards)
+        result = cli(*flags, "--cards", cards, "--output_dir", folder, env=card.env)
+        assert f"All {cards} ranks ended with equal values" in result.stderr
+        difference = np.abs(trained_weights(folder) - trained_weights(tmp_path / "1"))
+        print(difference.max())
+        assert difference.max() < 1e-4
+        assert manifest(folder)["device"] == "npu"
+        assert_whole(folder)
+
+
+@on_cards
+def test_the_reference_resumes_on_several_cards(card, short_run, tmp_path):
+    flags = ["train", *short_run, "--cards=2", "--output_dir"]
+    process = start(sys.executable, ROOT / "cli.py", *flags, tmp_path / "resumed", env=card.env)
+    wait_until(lambda: list(tmp_path.glob("resumed/.ascend-mnist/snapshot*.npz")))
+    process.terminate()
+    process.communicate()
+    assert "resuming after" in cli(*flags, tmp_path / "resumed", env=card.env).stderr
+    cli(*flags, tmp_path / "unbroken", env=card.env)
+    resumed, unbroken = (trained_weights(tmp_path / name) for name in ("resumed", "unbroken"))
+    np.testing.assert_array_equal(resumed, unbroken)
+
+
+@pytest.mark.slow
+def test_with_no_adapter_the_reference_only_rehearses_several_cards(short_run, tmp_path):
+    flags = [*short_run, "--output_dir", tmp_path / "out"]
+    assert "run --cards 8 train.py" in call("train", *flags, "--cards=8", status=2).stderr
+    assert not (tmp_path / "out").exists()
+    report = cli("run", "--cards=8", "--steps=2", ROOT / "train.py", *flags).stderr
+    assert report.endswith("as rank 0 of 8. Nothing to report.\n")

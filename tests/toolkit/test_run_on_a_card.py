@@ -112,6 +112,27 @@ def test_a_script_that_imports_the_adapter_rehearses_when_the_cpu_is_asked_for(c
     assert not card.log.exists()  # the adapter was never loaded
 
 
+def test_huaweis_estimator_is_proved_and_keeps_its_options(card, tmp_path):
+    script = f"""
+        import sys
+        sys.path.append({str(ROOT / "tests")!r})
+        from training_styles import dataset, model, tf
+
+        def model_fn(features, labels, mode):
+            _, loss, train = model(features, labels)
+            return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train)
+
+        config = NPURunConfig(model_dir="model", precision_mode="allow_mix_precision")
+        NPUEstimator(model_fn, config=config).train(dataset)
+    """
+    path = write_script(tmp_path, card.import_lines, script)
+    result = cli("run", path, cwd=tmp_path, env={**card.env, "JOB_ID": "1"})
+    assert f"Trained on: npu, for {STEPS} steps." in result.stderr
+    (session,) = card.sessions()
+    assert session["config"].count("NpuOptimizer") == 1
+    assert "allow_mix_precision" in session["config"]
+
+
 def test_a_failure_on_the_card_is_explained(card, tmp_path):
     path = write_script(tmp_path, "import sys; sys.tracebacklimit = 0", MODEL)
     result = cli("run", path, env={**card.env, "STANDIN_FAULT": "card_fails"}, status=1)
