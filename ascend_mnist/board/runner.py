@@ -6,6 +6,7 @@ with opened_device(), opened_model("model.om") as model:
 
 from __future__ import annotations
 
+import threading
 from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from typing import Any, Iterator, Sequence
@@ -22,6 +23,8 @@ _DTYPES = {
     0: "float32", 1: "float16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16",
     7: "uint16", 8: "uint32", 9: "int64", 10: "uint64", 11: "float64", 12: "bool",
 }  # fmt: skip
+_open_contexts: list[int] = []
+_this_thread = threading.local()
 
 
 class RunnerError(Exception):
@@ -30,7 +33,7 @@ class RunnerError(Exception):
 
 @contextmanager
 def opened_device(device: int = 0) -> Iterator[str]:
-    """Gives the chip's name. Use it once in a process, around all of your models."""
+    """Opens the chip and yields its name. Use it once in a process, around all of your models."""
     with ExitStack() as releases:
         status = acl.init()
         if status != _ALREADY_INITIALISED:  # if it is, the program that did that also finalises
@@ -38,14 +41,22 @@ def opened_device(device: int = 0) -> Iterator[str]:
             _release_later(releases, "finalize")
         _call("rt.set_device", device)
         _release_later(releases, "rt.reset_device", device)
-        _release_later(releases, "rt.destroy_context", _call("rt.create_context", device))
+        context = _call("rt.create_context", device)
+        _release_later(releases, "rt.destroy_context", context)
+        _open_contexts.append(context)
+        releases.callback(_open_contexts.remove, context)
+        _this_thread.context = context
         yield acl.get_soc_name()
 
 
 @contextmanager
 def opened_model(path: str) -> Iterator[Model]:
+    """Loads an .om, and releases it at the end. Let only one thread call it at a time."""
     with ExitStack() as releases:
-        yield Model(path, releases)
+        _enter_context()
+        model = Model(path, releases)
+        releases.callback(_enter_context)
+        yield model
 
 
 class Model:
@@ -65,6 +76,13 @@ class Model:
         outputs = range(acl.mdl.get_num_outputs(description))
         self.input_sizes = [acl.mdl.get_input_size_by_index(description, i) for i in inputs]
         output_sizes = [acl.mdl.get_output_size_by_index(description, i) for i in outputs]
+        if 0 in self.input_sizes + output_sizes:  # pyACL's size for a dynamic dimension
+            raise RunnerError(
+                f"{path} has an input or an output with a dynamic dimension, so its memory cannot "
+                "be allocated. Convert it with a number for every size in --input_shape, or with "
+                "a list of batch sizes. If an output's size depends on the data, as after NMS, "
+                "cut the graph in front of that op."
+            )
         self._inputs, self._input_memory = self._new_dataset(self.input_sizes)
         self._outputs, self._output_memory = self._new_dataset(output_sizes)
         self._host_memory = _call("rt.malloc_host", max(output_sizes))
@@ -78,6 +96,7 @@ class Model:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         batch = self._batch_of(inputs)
+        _enter_context()
         for values, memory, room in zip(inputs, self._input_memory, self.input_sizes):
             self._write(np.ascontiguousarray(values), memory, room)
         if batch:
@@ -86,7 +105,7 @@ class Model:
         return [self._read(index) for index in range(len(self._output_memory))]
 
     def output_shape(self, index: int) -> list[int]:
-        """With a dynamic batch, it is that of the last call."""
+        """Returns an output's shape. With a dynamic batch, that is its shape in the last call."""
         dims = "mdl.get_cur_output_dims" if self.batch_sizes else "mdl.get_output_dims"
         return list(_call(dims, self._description, index)["dims"])
 
@@ -102,7 +121,7 @@ class Model:
         return dataset, memory
 
     def _batch_of(self, inputs: Sequence[np.ndarray]) -> int | None:
-        """The dynamic batch size that these inputs have, or None if the batch is fixed."""
+        """Returns the batch size of these inputs, or None if the model's batch is fixed."""
         given = [values.nbytes for values in inputs]
         if given == self.input_sizes:
             return max(self.batch_sizes, default=None)
@@ -143,6 +162,13 @@ class Model:
         else:  # an old CANN
             _call("rt.memcpy", acl.util.numpy_to_ptr(values), size, memory, size, kind)
         return values
+
+
+def _enter_context() -> None:
+    """Gives this thread the device's context. pyACL sets it only in the thread that created it."""
+    if _open_contexts and getattr(_this_thread, "context", None) != _open_contexts[-1]:
+        _call("rt.set_context", _open_contexts[-1])
+        _this_thread.context = _open_contexts[-1]
 
 
 def _call(name: str, *arguments: Any) -> Any:

@@ -1,31 +1,17 @@
-"""The frozen graph that the reference's verbs work on: ours, unless --graph names another."""
+"""The model that a command works on: the one that `train` wrote, unless the user names another."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-from dataclasses import dataclass
+import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Iterator
 
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.files import layout
 from ascend_mnist.files.model_folder import finish_publishing_near
 from ascend_mnist.loaders.file_kinds import require_model_file
-from ascend_mnist.runtime.startup import load_tensorflow
-
-if TYPE_CHECKING:
-    from ascend_mnist.board.graph_input import Sizes
-    from ascend_mnist.graph.runner import FrozenGraph
 
 OUR_GRAPH = layout.DEFAULT_OUTPUT_DIR / layout.FROZEN
-
-
-@dataclass(frozen=True)
-class Model:
-    run: FrozenGraph
-    input_dtype: str
-    input_shape: Sizes | None
 
 
 def add_graph_flag(
@@ -36,24 +22,25 @@ def add_graph_flag(
     )
 
 
+def add_class_names_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--class_names", type=Path, metavar="FILE", help="one name a line, in the model's order"
+    )
+
+
 def require_graph(path: Path) -> None:
-    """All that can be checked without TensorFlow."""
-    finish_publishing_near(path)
-    if path == OUR_GRAPH and not path.exists():
-        raise InputError(f"{path} does not exist. Run {COMMAND} train, or pass --graph.")
+    """Checks a frozen graph as far as that is possible without TensorFlow."""
+    require_model(path)
     if not path.is_dir():
         require_model_file(path)
 
 
-@contextlib.contextmanager
-def open_model(path: Path) -> Iterator[Model]:
-    """A graph with one input, on the CPU."""
-    load_tensorflow()
-    from ascend_mnist.board.model import load_model
-
-    model = load_model(path)
-    if len(model.inputs) != 1:
-        names = ", ".join(each.name for each in model.inputs)
-        raise InputError(f"{path} must have one input, and has {names}. Run {COMMAND} check on it.")
-    with model.opened() as run:
-        yield Model(run, model.inputs[0].dtype, model.inputs[0].shape)
+def require_model(path: Path) -> None:
+    """Checks any model that `fix` takes. A checkpoint's prefix is not the name of a file."""
+    finish_publishing_near(path)
+    if path == OUR_GRAPH and not path.exists():
+        raise InputError(f"{path} does not exist. Run {COMMAND} train, or name another model.")
+    if path.is_file() or not (
+        path.is_dir() or any(path.parent.glob(f"{glob.escape(path.name)}.*"))
+    ):
+        require_model_file(path)

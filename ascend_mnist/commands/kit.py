@@ -1,98 +1,120 @@
-"""Writes one folder to copy to a board, where `bash run.sh` converts, runs and compares."""
+"""Writes one folder to copy to a board. There, run.sh converts and checks, and predict.py answers."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ascend_mnist.chips import find_chip
-from ascend_mnist.commands.bins import split_source
-from ascend_mnist.commands.command import new_parser, report
+from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
+from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
 from ascend_mnist.commands.flags import add_data_flag, local_path
-from ascend_mnist.commands.frozen_input import OUR_GRAPH, require_graph
+from ascend_mnist.commands.frozen_input import OUR_GRAPH, add_class_names_flag, require_model
 from ascend_mnist.commands.input_flags import add_source_flags, encoding_from
-from ascend_mnist.errors import InputError
-from ascend_mnist.files.layout import ATC_SCRIPT
-from ascend_mnist.files.manifest import model_of
+from ascend_mnist.commands.memory_limit import memory_limit
+from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.findings import findings_text
-from ascend_mnist.runtime.startup import load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.board.kit.building import Kit
+    from ascend_mnist.board.kit.contents import KitReport
 
-_TEST_IMAGES = 200  # enough for a steady latency, and quick to copy
+_KEYWORDS = (
+    "soc_version source data labels class_names count batch_size mean std bgr dtype resize fit"
+)
 
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    from ascend_mnist.board.kit.folder import require_kit_replaceable
+    require_model(flags.model)
+    encoding_from(flags)  # for its note on a likely slip
+    from ascend_mnist.board.kit.api import kit
 
-    require_graph(flags.graph)
-    require_kit_replaceable(flags.output_dir)
-    ours = model_of(flags.graph)
-    if flags.source and flags.data:
-        raise InputError("Give either --source or --data, not both.")
-    if not (flags.source or flags.data or ours):
-        raise InputError(
-            f"Give --source, with inputs for {flags.graph}: pictures, an .npy or an .npz."
-        )
-    load_tensorflow()
-    from ascend_mnist.board.bins import Batching
-    from ascend_mnist.board.kit.building import write_kit
-    from ascend_mnist.board.model import load_model
-    from ascend_mnist.board.sources import open_source
-    from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
-
-    model = load_model(flags.graph, flags.input_shape)
-    count = flags.count
-    if flags.source:
-        source = open_source(flags.source, model.inputs, ours["class_names"] if ours else ())
+    keywords = {name: getattr(flags, name) for name in _KEYWORDS.split()}
+    keywords.update(fix_keywords(flags), around_fix=memory_limit(flags.model))
+    try:
+        with progress() as show:
+            result = kit(flags.model, flags.output_dir, progress=show, **keywords)
+    except CommandError as error:
+        if flags.json and not isinstance(error, InputError):
+            print(json.dumps({"ok": False, "error": str(error)}, indent=2))
+        raise
+    ok = not (flags.strict and result.warnings)
+    if flags.json:
+        print(json.dumps({"ok": ok, **_fields(result)}, indent=2))
     else:
-        source = split_source(flags, ours)
-        count = count or min(_TEST_IMAGES, len(source.labels))
-    encoding = encoding_from(flags, ZERO_TO_ONE if ours else None)
-    batching = Batching(flags.batch_size, count)
-    chip = flags.soc_version
-    kit = write_kit(flags.output_dir, model, source, encoding, batching, chip, ATC_SCRIPT)
-    _print_kit(kit, flags.output_dir)
-    return 0
+        _print_kit(result)
+    if not ok:
+        report(f"There are {len(result.warnings)} warning(s), and --strict allows none.")
+    return 0 if ok else 1
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("kit", __doc__)
     parser.add_argument(
-        "graph",
+        "model",
         type=local_path,
         nargs="?",
         default=OUR_GRAPH,
-        help="a frozen graph (default: %(default)s)",
+        help="any model that fix takes (default: %(default)s)",
     )
     parser.add_argument(
         "--soc_version",
-        type=find_chip,
+        type=lambda text: find_chip(text).name,
         required=True,
         metavar="CHIP",
         help="the board's chip, such as Ascend310B4. npu-smi info shows it",
     )
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
+    parser.add_argument(
+        "--batch_size", metavar="SIZES", help="one size, or a list such as 1,4 (default: 1)"
+    )
     add_source_flags(parser)
     add_data_flag(parser)
+    add_class_names_flag(parser)
+    add_fix_flags(parser)
+    add_verdict_flags(parser)
     return parser
 
 
-def _print_kit(kit: Kit, folder: Path) -> None:
-    if kit.report.warnings:
-        report(f"{findings_text(kit.report.warnings, kit.report.target)}\n")
-    for name, dtype, steps in zip(kit.inputs.names, kit.inputs.dtypes, kit.inputs.preprocessing):
-        if steps:
-            print(f"{name} gets {steps}{', computed by AIPP' if dtype == 'uint8' else ''}")
-    if kit.keep:
-        print(f"Plain float16 is not enough, so these stay in float32: {', '.join(kit.keep)}")
-    print(f"What float16 costs, simulated on the CPU. run.sh allows for it:\n{kit.simulated}")
-    if not kit.simulated.passed:
-        print("That is more than compare allows, and this chip cannot keep the nodes to blame.")
-    script = shlex.quote(f"{folder.resolve().name}/run.sh")
-    print(f"Wrote a kit for {kit.report.chip.name}, with {kit.inputs.rows:,} input(s), to {folder}")
-    print(f"Copy that folder to the board, and run there: bash {script}")
+def _fields(result: KitReport) -> dict[str, object]:
+    from ascend_mnist.board.kit.record import tensor_fields
+
+    interface = result.interface
+    return {
+        "path": str(result.path),
+        "soc_version": result.soc_version,
+        "inputs": list(map(tensor_fields, interface.inputs)),
+        "outputs": list(map(tensor_fields, interface.outputs)),
+        "batch_sizes": interface.batch_sizes,
+        "class_names": interface.description.class_names,
+        "rows": result.rows,
+        "findings": [each.to_fields() for each in result.warnings],
+        "notes": result.notes,
+        "keep": result.keep,
+        "float16": result.float16.to_json(),
+    }
+
+
+def _print_kit(result: KitReport) -> None:
+    from ascend_mnist.board.kit import record
+    from ascend_mnist.board.kit.report import picture_steps
+
+    for note in result.notes:
+        report(note)
+    if result.warnings:
+        report(f"{findings_text(result.warnings, 'atc')}\n")
+    interface, folder = result.interface, result.path
+    if picture_steps(interface):
+        print(f"Pictures: {picture_steps(interface)}")
+    if result.keep:
+        print(f"Plain float16 is not enough, so these stay in float32: {', '.join(result.keep)}")
+    print(f"Simulated float16 against float32:\n{result.float16}")
+    print(f"Wrote a kit for {result.soc_version}, with {result.rows:,} input(s), to {folder}")
+    print(f"Open {folder / record.PAGE} to see it. Copy the folder to the board, and run there:")
+    name = Path(folder.resolve().name)
+    print(f"  bash {shlex.quote(str(name / record.RUN_SCRIPT))}")
+    if interface.picture_input and interface.classifier:
+        print(f"  python3 {shlex.quote(str(name / record.PREDICT_SCRIPT))} photo.jpg")

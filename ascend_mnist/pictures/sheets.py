@@ -1,17 +1,19 @@
-"""Contact sheets: captioned pictures in a grid."""
+"""Draws contact sheets, which are grids of pictures with captions."""
 
 from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from ascend_mnist.pictures.dataset import Split
 from ascend_mnist.pictures.decode import read_picture
+
+if TYPE_CHECKING:
+    from ascend_mnist.pictures.dataset import Split
 
 _TILE = 56
 _CAPTION, _GAP = 14, 6
@@ -21,7 +23,7 @@ _SIGNATURE = ("Software", "ascend-mnist")
 
 
 def write_sheet(path: Path, tiles: Sequence[Image.Image], captions: Sequence[str]) -> None:
-    """The tiles are of one size."""
+    """Writes tiles of one size as a PNG."""
     tile_width, tile_height = tiles[0].size if tiles else (_TILE, _TILE)
     measure = ImageDraw.Draw(Image.new("RGB", (1, 1))).textlength
     width = math.ceil(max([tile_width, *map(measure, set(captions))])) + _GAP
@@ -40,13 +42,13 @@ def write_sheet(path: Path, tiles: Sequence[Image.Image], captions: Sequence[str
 
 
 def is_sheet(path: Path) -> bool:
-    """Whether we wrote it, and so may write over it."""
+    """Says whether we wrote this file, and so may replace it."""
     with path.open("rb") as file:
         return "\0".join(_SIGNATURE).encode() in file.read(128)
 
 
 def drawable_names(class_names: Sequence[str]) -> list[str]:
-    """Pillow's own font has only Latin letters, so any other name shows as its class number."""
+    """Replaces a name by its class number if Pillow's own Latin font cannot draw it."""
     return [
         name[:_LONGEST_NAME] if name.isascii() and name.isprintable() else f"#{number}"
         for number, name in enumerate(class_names)
@@ -63,7 +65,7 @@ def write_mistakes(
 
 
 def before_and_after(picture: Path, image: np.ndarray | None) -> Image.Image:
-    """A picture beside what the network saw of it."""
+    """Draws a picture beside what the model saw of it."""
     tile = Image.new("RGB", (2 * _TILE, _TILE), "gainsboro")
     tile.paste(_fitted(read_picture(picture, _TILE)))
     if image is not None:
@@ -72,12 +74,12 @@ def before_and_after(picture: Path, image: np.ndarray | None) -> Image.Image:
 
 
 def _as_tile(image: np.ndarray) -> Image.Image:
-    """From uint8 [height, width, channels]."""
+    """Makes a tile of uint8 [height, width, channels]."""
     return _fitted(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image))
 
 
 def _fitted(picture: Image.Image) -> Image.Image:
-    """A small picture is enlarged with its pixels left sharp."""
+    """Scales a picture to a tile. A small one keeps its pixels sharp."""
     scale = _TILE / max(picture.size)
     width, height = (max(1, round(scale * side)) for side in picture.size)
     resampling = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX

@@ -1,10 +1,12 @@
 """A stand-in for pyACL, from its documented calls. It really computes the stand-in atc's .om.
 
-A misuse raises AssertionError: a wrong size or copy kind, or a release out of order.
+A misuse raises AssertionError: a wrong size or copy kind, a release out of order, or a call from a
+thread that has no context.
 STANDIN_ACL holds its settings as JSON:
   chip, run_mode  default: Ascend310B4, and 0 for a program on the chip itself
   old_util        it has numpy_to_ptr, in place of bytes_to_ptr
   fail_at         the call with this number, among those that return a status, fails
+  dynamic_output  the outputs have a size of 0, as they do with a dynamic dimension
   fault           the board's numbers are wrong, in one of the ways in FAULTS
   python          computes in this other Python, which has TensorFlow
 """
@@ -16,6 +18,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,6 +31,8 @@ FAULTS = {
     "rounded_at_200": lambda values, first: np.float32(np.float16(values + 200)) - 200,
     "shifted": lambda values, first: np.roll(values, 1, axis=-1),
     "scaled": lambda values, first: values * values.dtype.type(0.9),
+    "scaled_slightly": lambda values, first: values * values.dtype.type(1.03),
+    "scaled_in_batches_of_1": lambda values, first: values / (2 if len(values) == 1 else 1),
     "stale": lambda values, first: first,
     "nan": lambda values, first: values * values.dtype.type("nan"),
 }
@@ -39,11 +44,16 @@ STAGES.update(context=3, device=4, init=5)
 held = {}  # by handle or pointer
 status_calls = []
 _handles = itertools.count(1)
+_this_thread = threading.local()
+
+
+def _has_context():
+    return getattr(_this_thread, "context", None) in held
 
 
 def _hold(kind, handle=None, **fields):
     assert kind == "init" or "init" in held, "acl.init comes first"
-    assert STAGES[kind] > 2 or any(each.kind == "context" for each in held.values())
+    assert STAGES[kind] > 2 or _has_context()
     handle = handle or next(_handles)
     held[handle] = SimpleNamespace(kind=kind, **fields)
     return handle
@@ -114,7 +124,14 @@ def _set_device(device):
 @_with_status
 def _create_context(device):
     _get("device", ("device", device))
-    return _hold("context")
+    _this_thread.context = _hold("context")
+    return _this_thread.context
+
+
+@_status_only
+def _set_context(context):
+    _get("context", context)
+    _this_thread.context = context
 
 
 def _allocate(kind, size):
@@ -127,6 +144,7 @@ def _allocate(kind, size):
 def _memcpy(target, room, source, count, kind):
     on_device = [each in held and held[each].kind == "memory" for each in (source, target)]
     assert sum(on_device) == 1
+    assert _has_context()
     assert kind == (3 if SETTINGS["run_mode"] == 0 else 2 if on_device[0] else 1)
     assert count <= room
     assert target not in held or room <= len(held[target].content)
@@ -138,6 +156,7 @@ rt = SimpleNamespace(
     set_device=_set_device,
     reset_device=_releaser("device", lambda device: ("device", device)),
     create_context=_create_context,
+    set_context=_set_context,
     destroy_context=_releaser("context"),
     get_run_mode=_with_status(lambda: SETTINGS["run_mode"]),
     malloc=_with_status(lambda size, policy: _allocate("memory", size)),
@@ -266,7 +285,9 @@ mdl = SimpleNamespace(
     get_num_inputs=lambda desc: len(_described(desc).input_sizes),
     get_num_outputs=lambda desc: len(_described(desc).outputs),
     get_input_size_by_index=lambda desc, i: _described(desc).input_sizes[i],
-    get_output_size_by_index=lambda desc, i: _described(desc).outputs[i].nbytes,
+    get_output_size_by_index=lambda desc, i: (
+        0 if SETTINGS.get("dynamic_output") else _described(desc).outputs[i].nbytes
+    ),
     get_output_dims=_with_status(lambda desc, i: {"dims": [*_described(desc).outputs[i].shape]}),
     get_cur_output_dims=_with_status(
         lambda desc, i: {"dims": [*_described(desc).current[i].shape]}

@@ -1,0 +1,76 @@
+"""Reads a classifier's output as class names and confidences, for `predict` and report.html."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Collection, Sequence
+
+import numpy as np
+
+from ascend_mnist.errors import InputError
+from ascend_mnist.tensors import TensorSpec
+
+_SUM_TOLERANCE = 0.01  # float16 probabilities do not add up to exactly 1
+
+
+@dataclass(frozen=True)
+class Classifier:
+    output: str  # the name of the output with the scores
+    names: Sequence[str]
+    gives_probabilities: bool
+
+    def ranked(self, scores: np.ndarray, top: int = 1) -> list[tuple[str, float]]:
+        """Lists the likeliest classes of one row, each with its confidence."""
+        scores = scores.astype(np.float64).ravel()
+        if not np.isfinite(scores).all():
+            raise InputError("The model gives NaN or infinity. Its values may overflow float16.")
+        if scores.size == 1:  # a binary classifier gives the second class's score, as in Keras
+            scores = np.append(1 - scores if self.gives_probabilities else 0, scores)
+        adds_up = scores.min() >= 0 and abs(scores.sum() - 1) <= _SUM_TOLERANCE
+        if not (self.gives_probabilities or adds_up):  # they are logits
+            scores = np.exp(scores - scores.max())
+            scores /= scores.sum()
+        best = np.argsort(-scores, kind="stable")[:top]
+        return [(self.names[index], round(float(scores[index]), 4)) for index in best]
+
+
+def find_classifier(
+    outputs: Sequence[TensorSpec], names: Sequence[str], probability_outputs: Collection[str] = ()
+) -> Classifier | None:
+    """Finds the output with a score for each class. With no `names`, the classes are numbered."""
+    for output in sorted(outputs, key=lambda each: each.name not in probability_outputs):
+        gives_probabilities = output.name in probability_outputs
+        count = score_count(output)
+        if count == 1:  # one number is a class's score only if something says so
+            count = 2 if gives_probabilities or len(names) == 2 else 0
+        fits = count == len(names) if names else gives_probabilities or len(outputs) == 1
+        if count and fits:
+            return Classifier(
+                output.name, names or list(map(str, range(count))), gives_probabilities
+            )
+    return None
+
+
+def read_class_names(path: Path) -> list[str]:
+    """Reads a text file with one name on each line, in the order of the model's scores."""
+    try:
+        names = [line.strip() for line in path.read_text(encoding="utf-8-sig").rstrip().split("\n")]
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or "it is not UTF-8 text"
+        raise InputError(f"--class_names: {path} cannot be read: {reason}.") from error
+    if not all(names):
+        raise InputError(f"--class_names: line {names.index('') + 1} of {path} is empty.")
+    return names
+
+
+def score_count(output: TensorSpec) -> int:
+    """Returns the length of an output's rows, or 0 if they are not vectors of floats."""
+    sizes = [size for size in (output.shape or ())[1:] if size != 1]
+    if not (output.shape and output.is_float) or len(sizes) > 1:
+        return 0
+    return (sizes[0] or 0) if sizes else 1
+
+
+def answer_text(ranked: Sequence[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} ({confidence:.1%})" for name, confidence in ranked)
