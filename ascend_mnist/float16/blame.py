@@ -140,7 +140,8 @@ def _cause(op: str, inputs: list[Values], result: Values) -> tuple[str, Values |
 def _measure(
     exact: Imported, simulated: Imported, tensors: list[str], feeds: Sequence[Feed]
 ) -> dict[str, Values]:
-    ranges, wanted, got = defaultdict(list), defaultdict(list), defaultdict(list)
+    ranges: dict[str, list[float]] = defaultdict(list)
+    wanted, got = defaultdict(list), defaultdict(list)
     for tensor, values in _values_of(exact, tensors, feeds):
         ranges[tensor] += _range(values)
         wanted[tensor].append(_sample(values))

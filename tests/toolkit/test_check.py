@@ -13,7 +13,7 @@ from ascend_mnist.checker import check_graph
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
-from tests.graphs import batch_norm, build, conv, save, weights
+from tests.graphs import batch_norm, build, conv, load, save, weights
 from tests.helpers import call, doc_blocks, reference
 
 pytestmark = pytest.mark.every_tensorflow
@@ -424,9 +424,9 @@ def test_a_file_past_2_gb_is_refused_unread(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_chain_of_20000_nodes(check, tmp_path):
+def test_a_chain_deeper_than_pythons_recursion_limit(check, tmp_path):
     graph = build(tf.identity, [None, 2])
-    names = ["x", *(f"n{index}" for index in range(20_000))]
+    names = ["x", *(f"n{index}" for index in range(3_000))]
     chain = [
         tf.NodeDef(
             name=name, op=("Identity", "Relu")[i % 2], input=[names[i]], attr=graph["y"].attr
@@ -434,8 +434,8 @@ def test_a_chain_of_20000_nodes(check, tmp_path):
         for i, name in enumerate(names[1:])
     ]
     assert check(Graph([*chain[::-1], graph["x"]], (), graph.header))["ok"]
-    output = call("fix", tmp_path / "graph.pb", "--output", tmp_path / "fixed.pb").stdout
-    assert "Nodes: 20,001 -> 10,001" in output
+    call("fix", tmp_path / "graph.pb", "--output", tmp_path / "fixed.pb")
+    assert len(load(tmp_path / "fixed.pb").nodes) == 1_501
 
 
 @pytest.mark.parametrize(

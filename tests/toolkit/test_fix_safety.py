@@ -10,8 +10,8 @@ import tensorflow.compat.v1 as tf
 import ascend_mnist
 from ascend_mnist.fixer.trials import Trial
 from ascend_mnist.graph import limits
-from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import type_attr
+from ascend_mnist.graph.runner import run_once
 from ascend_mnist.graph.safety import UnsafeError, unsafe_nodes
 from tests.graphs import assert_same_outputs, build, conv, sample, save
 from tests.helpers import ROOT, call, cli, run
@@ -65,7 +65,7 @@ def test_a_value_that_needs_a_file_is_refused(tmp_path, function, op, wrap):
     path = save(graph, tmp_path / "in.pb")
     assert op in call("fix", path, "--output", tmp_path / "out.pb", status=1).stderr
     with pytest.raises(UnsafeError, match=op):
-        Imported(graph).run(["y"], {"x": sample(graph)})
+        run_once(graph, ["y"], {"x": sample(graph)})
     assert sorted(os.listdir(tmp_path)) == ["in.pb", "private"]
 
 
