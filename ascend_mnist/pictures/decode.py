@@ -273,9 +273,3 @@ def resized(image: Image.Image, size: tuple[int, int], method: str) -> Image.Ima
         left, right = (np.atleast_3d(np.asarray(sample(x, y), np.float32)) for x in (-0.5, 0.5))
         lines.append(left + (right - left) * across)
     return _from_array(np.rint(lines[0] + (lines[1] - lines[0]) * down).astype(np.uint8))
-
-
-def read_pixels(path: Path, height: int, width: int, channels: int) -> np.ndarray:
-    from ascend_mnist.pictures.preparation import Preparation
-
-    return Preparation(height, width, channels, "smooth").stack([path])[0]

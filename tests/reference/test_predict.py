@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 
 from ascend_mnist.pictures.decode import read_picture
-from ascend_mnist.pictures.handwriting.digits import to_mnist
+from ascend_mnist.pictures.handwriting import to_mnist
 from tests.graphs import build, save
 from tests.handwriting import PAPERS, paper, photo, random_photo, stroke
 from tests.helpers import FROZEN, ROOT, call, doc_commands, manifest, reference
@@ -160,6 +160,15 @@ def test_bold_ink_that_hides_the_grain_is_not_taken_for_the_paper(digits, seed):
     grain = np.random.RandomState(seed).normal(0, 0.08, ink.shape) * (1 - ink)
     seen, clean = (to_mnist(photo(ink, 0.8 + each, darkness=0.3)) for each in (grain, 0))
     assert np.corrcoef(seen.ravel(), clean.ravel())[0, 1] > 0.7
+
+
+@pytest.mark.parametrize("digit", [0, 3, 8])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_faint_half_of_a_stroke_is_kept(digits, digit, axis):
+    ink = stroke(digits[digit], (200, 200), 160)
+    faded = ink * np.where(np.indices(ink.shape)[axis] > 100, 0.3, 1)
+    seen, whole = (to_mnist(photo(each, paper("white", (200, 200)))) for each in (faded, ink))
+    assert seen.mean() == pytest.approx(whole.mean(), rel=0.2)
 
 
 @pytest.mark.parametrize("height", [14, 20])

@@ -114,9 +114,11 @@ def _as_pixels(ink: np.ndarray) -> np.ndarray:
 
 def _find_digit(grey: np.ndarray) -> np.ndarray | None:
     """Returns the digit's ink from 0 to 1, cropped to it, or None for a blank page."""
+    paper = border(blurred(grey))
+    is_tight_crop = abs(grey.mean() - paper.mean()) > 2 * paper.std()  # much ink, an even border
     best: float = 0
     digit = None
-    for side in (_FINE_SIDE, _COARSE_SIDE):
+    for side in (_COARSE_SIDE, _FINE_SIDE) if is_tight_crop else (_FINE_SIDE, _COARSE_SIDE):
         look = _look_at(_close_up(grey) if side == _FINE_SIDE else grey, side)
         if look[0] > best:
             best, digit = look
