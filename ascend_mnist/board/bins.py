@@ -43,6 +43,12 @@ class Encoding:
     bgr: bool = False
     default: Normalisation | None = None
 
+    def __post_init__(self) -> None:
+        if self.dtype not in (None, *FILE_DTYPES):
+            raise InputError(f"--dtype is one of {', '.join(FILE_DTYPES)}, not {self.dtype!r}.")
+        if min(self.std or [1]) <= 0:
+            raise InputError("--std must be above 0.")
+
     @property
     def has_scale(self) -> bool:
         return self.mean is not None or self.std is not None

@@ -10,9 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from ascend_mnist.commands.command import new_parser, progress, report
-from ascend_mnist.commands.flags import add_data_flag, local_path
-from ascend_mnist.commands.frozen_input import OUR_GRAPH, add_graph_flag, require_graph
-from ascend_mnist.commands.input_flags import add_batch_flag, add_source_flags, encoding_from
+from ascend_mnist.commands.flags import local_path
+from ascend_mnist.commands.input_flags import (
+    OUR_GRAPH,
+    add_file_flags,
+    add_graph_flag,
+    add_source_flags,
+    encoding_from,
+    require_graph,
+)
 from ascend_mnist.errors import InputError
 from ascend_mnist.files import layout
 from ascend_mnist.files.manifest import model_of
@@ -74,8 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
     add_graph_flag(parser, "the frozen graph that the inputs are for")
     add_source_flags(parser)
-    add_data_flag(parser)
-    add_batch_flag(parser)
+    add_file_flags(parser)
     parser.add_argument("--input_shape", help="for dynamic dimensions, such as x:1,224,224,3")
     return parser
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import add_device_flags, local_path
-from ascend_mnist.commands.frozen_input import add_graph_flag, require_graph
 from ascend_mnist.commands.input_flags import (
     add_file_flags,
+    add_graph_flag,
     feeding_from,
     first_input_file,
     print_preprocessing,
+    require_graph,
 )
 from ascend_mnist.errors import COMMAND, CommandError, InputError
 from ascend_mnist.npu.device import choose_device
@@ -39,7 +40,7 @@ def main(argv: list[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("infer", __doc__)
-    add_graph_flag(parser)
+    add_graph_flag(parser, "a frozen graph, or on a board an .om")
     parser.add_argument("--input_dir", type=local_path, required=True, help="the .bin inputs")
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
     parser.add_argument(

@@ -1,20 +1,45 @@
-"""The flags that say what .bin files hold, for bins, infer, precision and kit."""
+"""The flags that name a model and say what it is fed, with their checks."""
 
 from __future__ import annotations
 
 import argparse
+import glob
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ascend_mnist.board.bins import FILE_DTYPES, Encoding, Feeding, open_feeding
 from ascend_mnist.commands.command import positive_int, report
-from ascend_mnist.commands.flags import add_labels_flag, add_preparation_flags, local_path
-from ascend_mnist.errors import InputError
+from ascend_mnist.commands.flags import (
+    add_data_flag,
+    add_labels_flag,
+    add_preparation_flags,
+    local_path,
+)
+from ascend_mnist.errors import COMMAND, InputError
+from ascend_mnist.files import layout
+from ascend_mnist.files.description import describe
+from ascend_mnist.files.model_folder import finish_publishing_near
+from ascend_mnist.files.writing import recover_folder
+from ascend_mnist.loaders.file_kinds import require_model_file
+from ascend_mnist.pictures.normalisation import Normalisation
 
 if TYPE_CHECKING:
-    from ascend_mnist.board.bins import Encoding, Feeding
     from ascend_mnist.board.model import Model
-    from ascend_mnist.pictures.normalisation import Normalisation
+
+OUR_GRAPH = layout.DEFAULT_OUTPUT_DIR / layout.FROZEN
+
+
+def add_graph_flag(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "--graph", type=Path, default=OUR_GRAPH, help=f"{what} (default: {OUR_GRAPH})"
+    )
+
+
+def add_class_names_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--class_names", type=Path, metavar="FILE", help="one name a line, in the model's order"
+    )
 
 
 def add_pixel_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,62 +49,75 @@ def add_pixel_flags(parser: argparse.ArgumentParser) -> None:
         help="a pixel from 0 to 255 becomes (pixel - mean) / std. One value, or one for each "
         "channel, such as 123.7,116.3,103.5",
     )
-    parser.add_argument("--std", type=_divisors, help="see --mean")
+    parser.add_argument("--std", type=_numbers, help="see --mean")
     parser.add_argument(
         "--bgr", action="store_true", help="swap red and blue, before --mean and --std apply"
     )
 
 
-def add_batch_flag(parser: argparse.ArgumentParser) -> None:
+def add_file_flags(parser: argparse.ArgumentParser, takes_list: bool = False) -> None:
+    """Adds the flags that say what .bin files hold."""
     parser.add_argument(
-        "--batch_size", type=positive_int, help="rows in a file (default: the graph's own, or 1)"
+        "--dtype",
+        choices=FILE_DTYPES,
+        help="of the files (default: the graph's own). uint8 is raw pixels, for AIPP",
     )
-
-
-def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags for reading .bin files."""
-    _add_dtype_flag(parser)
-    add_batch_flag(parser)
+    several = ", or a list such as 1,4" if takes_list else ""
+    parser.add_argument(
+        "--batch_size",
+        type=str if takes_list else positive_int,
+        help=f"rows in a batch{several} (default: the graph's own, or 1)",
+    )
     add_pixel_flags(parser)
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags for writing .bin files."""
+    """Adds the flags that say which rows go into .bin files."""
     parser.add_argument(
         "--source",
         type=local_path,
         help="a picture, a folder of pictures, an .npy, or an .npz keyed by input name",
     )
+    add_data_flag(parser)
     add_labels_flag(parser)
     add_preparation_flags(parser)
     parser.add_argument(
         "--count", type=positive_int, help="take only this many rows, from every class"
     )
-    _add_dtype_flag(parser)
-    add_pixel_flags(parser)
+
+
+def require_model(path: Path) -> None:
+    """Checks any model that `fix` takes. A checkpoint's prefix is not the name of a file."""
+    finish_publishing_near(path)
+    if path == OUR_GRAPH and not path.exists():
+        raise InputError(f"{path} does not exist. Run {COMMAND} train, or name another model.")
+    is_prefix = not path.exists() and any(path.parent.glob(f"{glob.escape(path.name)}.*"))
+    if not (path.is_dir() or is_prefix):
+        require_model_file(path)
+
+
+def require_graph(path: Path) -> None:
+    """Checks a frozen graph as far as that is possible without TensorFlow."""
+    require_model(path)
+    if not path.exists():
+        require_model_file(path)
 
 
 def encoding_from(flags: argparse.Namespace, default: Normalisation | None = None) -> Encoding:
-    """`default` is the model's own preprocessing, where that is known."""
-    from ascend_mnist.board.bins import Encoding
-
+    """`default` is the model's own normalisation, where that is known."""
+    encoding = Encoding(flags.dtype, flags.mean, flags.std, flags.bgr, default)
     if flags.std and max(flags.std) < 1:
         report("Note: --mean and --std apply to pixels from 0 to 255. Is yours meant for 0 to 1?")
-    return Encoding(flags.dtype, flags.mean, flags.std, flags.bgr, default)
+    return encoding
 
 
 def feeding_from(flags: argparse.Namespace, model: Model) -> Feeding:
-    from ascend_mnist.board.bins import open_feeding
-    from ascend_mnist.files.description import describe
-
     encoding = encoding_from(flags, describe(model.path).normalisation)
     return open_feeding(flags.input_dir, model.inputs, encoding, flags.batch_size)
 
 
 def first_input_file(folder: Path) -> Path:
     """Refuses a folder that has no .bin file, without the wait for TensorFlow."""
-    from ascend_mnist.files.writing import recover_folder
-
     recover_folder(folder)
     first = next(folder.rglob("[!.]*.bin"), None)
     if first is None:
@@ -93,25 +131,11 @@ def print_preprocessing(feeding: Feeding) -> None:
             print(f"{spec.name} was fed {steps}, as AIPP would feed it")
 
 
-def _add_dtype_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--dtype",
-        choices=("float32", "float16", "uint8"),
-        help="of the files (default: the graph's own). uint8 is raw pixels, for AIPP",
-    )
-
-
 def _numbers(text: str) -> tuple[float, ...]:
     try:
-        values = tuple(float(word) for word in text.replace(",", " ").split())
+        values = tuple(map(float, text.replace(",", " ").split()))
     except ValueError:
         values = ()
     if not values or not all(map(math.isfinite, values)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers with commas")
     return values
-
-
-def _divisors(text: str) -> tuple[float, ...]:
-    if min(_numbers(text)) <= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
-    return _numbers(text)

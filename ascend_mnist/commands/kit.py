@@ -1,4 +1,4 @@
-"""Writes one folder to copy to a board. There, run.sh converts and checks, and predict.py answers."""
+"""Writes one folder for a board. There, run.sh converts and checks, and predict.py answers."""
 
 from __future__ import annotations
 
@@ -11,9 +11,15 @@ from typing import TYPE_CHECKING
 from ascend_mnist.chips import find_chip
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
-from ascend_mnist.commands.flags import add_data_flag, local_path
-from ascend_mnist.commands.frozen_input import OUR_GRAPH, add_class_names_flag, require_model
-from ascend_mnist.commands.input_flags import add_source_flags, encoding_from
+from ascend_mnist.commands.flags import local_path
+from ascend_mnist.commands.input_flags import (
+    OUR_GRAPH,
+    add_class_names_flag,
+    add_file_flags,
+    add_source_flags,
+    encoding_from,
+    require_model,
+)
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.findings import findings_text
@@ -68,11 +74,8 @@ def _parser() -> argparse.ArgumentParser:
         help="the board's chip, such as Ascend310B4. npu-smi info shows it",
     )
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
-    parser.add_argument(
-        "--batch_size", metavar="SIZES", help="one size, or a list such as 1,4 (default: 1)"
-    )
     add_source_flags(parser)
-    add_data_flag(parser)
+    add_file_flags(parser, takes_list=True)
     add_class_names_flag(parser)
     add_fix_flags(parser)
     add_verdict_flags(parser)

@@ -25,8 +25,13 @@ from ascend_mnist.commands.answers import add_answer_flags, picture_paths, print
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
 from ascend_mnist.commands.flags import add_preparation_flags
-from ascend_mnist.commands.frozen_input import add_class_names_flag, add_graph_flag, require_model
-from ascend_mnist.commands.input_flags import add_pixel_flags, encoding_from
+from ascend_mnist.commands.input_flags import (
+    add_class_names_flag,
+    add_graph_flag,
+    add_pixel_flags,
+    encoding_from,
+    require_model,
+)
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.files.description import Description, describe

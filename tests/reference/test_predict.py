@@ -195,10 +195,7 @@ def test_an_unreadable_file_is_reported_and_the_rest_are_read(small_model, digit
         assert "0.png is not a picture" in result.stderr
         assert [line.split(": ")[1][:2] for line in result.stdout.splitlines()] == ["0 ", "no"]
     assert Image.open(tmp_path / "sheet.png").width > 112
-    assert (
-        "predict did not write it"
-        in call("predict", *flags, tmp_path / "00000.png", status=2).stderr
-    )
+    assert "is in the way" in call("predict", *flags, tmp_path / "00000.png", status=2).stderr
 
 
 def test_a_graph_that_takes_uint8_gets_the_pixels_unscaled(digits, tmp_path):

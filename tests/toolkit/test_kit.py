@@ -22,7 +22,7 @@ SCALE = ("--mean", "123.7,116.3,103.5", "--std", "58,57,56", "--bgr")
 
 def classifier(x):
     features = tf.reshape(tf.nn.relu(conv(x)), [-1, 6 * 8 * 3])
-    return tf.nn.softmax(tf.matmul(features, weights(6 * 8 * 3, 4) / 20))
+    return tf.nn.softmax(tf.matmul(features, weights(6 * 8 * 3, 2) / 20))
 
 
 def write_photos(folder, classes=("cat", "dog"), count=3):
@@ -67,7 +67,7 @@ def run_here(monkeypatch, tmp_path, capsys):
         shutil.copytree(folder, copy)
         monkeypatch.chdir(copy)
         acl = use_acl(monkeypatch, **settings)
-        found, printed = kit_run.main(), capsys.readouterr().out
+        found, printed = kit_run.main([]), capsys.readouterr().out
         assert found == status, printed
         assert not acl.held
         return printed
@@ -131,7 +131,7 @@ def test_several_inputs_and_outputs_keep_their_order(tmp_path, run_here):
     np.savez(tmp_path / "in.npz", a=weights(5, 3), b=weights(5, 3, seed=1), gain=np.float32(3))
     flags = ["--source", tmp_path / "in.npz", "--batch_size", 2, "--output_dir", tmp_path / "kit"]
     call("kit", tmp_path / "g.pb", *flags, *CHIP)
-    assert "Output 1: 5 rows, float32 and float32 (scaled)" in run_here(tmp_path / "kit")
+    assert "Output 1: 5 rows, float32 (scaled)" in run_here(tmp_path / "kit")
     scaled = np.fromfile("output/board/00000_output_1.bin", np.float32)
     np.testing.assert_allclose(scaled, 3 * weights(5, 3)[:2].ravel())
 
@@ -150,8 +150,7 @@ def offset_convolution(offset):
 def test_the_error_seen_in_float16_is_allowed_for_and_no_more(tmp_path, run_here):
     chip = ["--soc_version", "Ascend310"]
     result = kit_of(offset_convolution(200), 0.8 * weights(4, 5, 5, 1), tmp_path, *chip)
-    assert "more than compare allows" in result.stdout
-    call("compare", tmp_path / "kit/expected", tmp_path / "kit/float16", status=1)
+    assert "more than precision allows" in result.stderr
     run_here(tmp_path / "kit", chip="Ascend310", fault="rounded_at_200")
     run_here(tmp_path / "kit", chip="Ascend310", fault="stale", status=1)
 
@@ -175,7 +174,7 @@ def test_kit_replaces_only_its_own_unchanged_files(kit, write_kit, tmp_path):
     (folder / "notes.txt").write_text("mine")
     write_kit(folder, "--count", 1)
     assert [path.name for path in (folder / "inputs").iterdir()] == ["00000.bin"]
-    assert not (folder / "inputs.aipp.cfg").exists()
+    assert not (folder / "internal/aipp.cfg").exists()
     assert (folder / "notes.txt").read_text() == "mine"
 
     (folder / "run.sh").write_text("my edit")
@@ -186,8 +185,10 @@ def test_kit_replaces_only_its_own_unchanged_files(kit, write_kit, tmp_path):
 
 
 def test_the_programs_in_a_kit_are_copies(kit):
-    originals = {"atc.sh": "scripts/atc.sh", "run.sh": "ascend_mnist/board/kit/run.sh"}
-    originals.update({name: name for name in digests(kit) if name.endswith(".py")})
+    originals = {name: name for name in digests(kit) if name.endswith(".py")}
+    originals["internal/atc.sh"] = "scripts/atc.sh"
+    originals["run.sh"] = "ascend_mnist/board/kit/run.sh"
+    originals["predict.py"] = "ascend_mnist/commands/kit_predict.py"
     assert "ascend_mnist/board/runner.py" in originals
     for name, original in originals.items():
         assert (kit / name).read_bytes() == (ROOT / original).read_bytes()

@@ -28,11 +28,11 @@ RUN_SCRIPT = "run.sh"
 PREDICT_SCRIPT = "predict.py"
 PAGE = "report.html"
 INPUTS = "inputs"
+EXPECTED = "expected"
 PACKAGE = "ascend_mnist"
 ATC_SCRIPT = "internal/atc.sh"
 AIPP_CONFIG = "internal/aipp.cfg"
 KEEP_DTYPE = "internal/keep_dtype.cfg"
-EXPECTED = "internal/expected"
 
 # What run.sh adds.
 REPORT = "report.txt"
