@@ -10,6 +10,7 @@ RUN_FIX = "Run fix."
 EXPORT_AGAIN = "Export the graph again."
 NO_KERNEL = "EZ3002 or EZ3003"
 _MOST_NODES = 3  # more are counted
+_OTHERWISE = " If that does not help: "
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,13 @@ def _where(nodes: tuple[str, ...]) -> str:
     if len(nodes) <= _MOST_NODES:
         return ", ".join(nodes) or "the whole graph"
     return f"{len(nodes):,} nodes, such as {nodes[0]} (check --json lists all)"
+
+
+def fix_or(by_hand: str, fix: str = "Run fix.") -> str:
+    """Returns the advice for a problem that `fix` removes in some graphs only."""
+    return f"{fix}{_OTHERWISE}{by_hand}"
+
+
+def advice_after_fix(advice: str) -> str:
+    """Returns the part of an advice that is left once `fix` has tried."""
+    return advice.rpartition(_OTHERWISE)[2]

@@ -9,18 +9,12 @@ from typing import Iterator, Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.checker import answers, kernels, structure
 from ascend_mnist.checker.layers import count_multiply_adds, count_weights, list_layers
 from ascend_mnist.checker.report import Report, fix_command
-from ascend_mnist.checker.rules import (
-    advice_after_fix,
-    float16,
-    inference,
-    kernels,
-    structure,
-)
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip, find_chip
 from ascend_mnist.errors import CommandError, InputError, first_line
-from ascend_mnist.findings import Finding, error, merge_repeats
+from ascend_mnist.findings import Finding, advice_after_fix, error, merge_repeats
 from ascend_mnist.graph.data_dependent import data_dependent_nodes, nms_nodes, outputs_before_nms
 from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.imported import Imported
@@ -118,8 +112,8 @@ def check_graph(
     imported = Imported(as_converted)
     notes = []
     if not miscounted:  # these rules take each op's inputs for granted
-        findings += inference.training_mode(graph, switches)
-        findings += inference.labels(graph, are_outputs_chosen=bool(outputs))
+        findings += answers.training_mode(graph, switches)
+        findings += answers.labels(graph, are_outputs_chosen=bool(outputs))
         findings += _findings_from_tensors(graph, imported, chip)
         starts = data_dependent_nodes(graph, imported)
         ends = outputs_before_nms(graph, imported) if starts or nms_nodes(graph) else []
@@ -134,7 +128,7 @@ def check_graph(
     inputs = [replace(i, shape=()) if i.name in switches else i for i in graph_inputs(graph)]
     if not _has_errors(findings):
         try:
-            findings += float16.activations(as_converted, imported, multiply_adds)
+            findings += answers.activations(as_converted, imported, multiply_adds)
         except CommandError as cause:
             notes.append(f"Overflow in float16 was not tried. {first_line(cause)}")
     if after_fix:
@@ -165,8 +159,8 @@ def _findings_from_nodes(graph: Graph, chip: Chip, path: Path) -> Iterator[Findi
     yield from structure.attributes(graph)
     yield from structure.blank_constants(graph, chip)
     yield from structure.norm_scopes(graph)
-    yield from inference.variables(graph)
-    yield from float16.weights(graph)
+    yield from answers.variables(graph)
+    yield from answers.weights(graph)
 
 
 def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
@@ -174,7 +168,7 @@ def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iter
     yield from kernels.missing_kernels(graph, chip)
     yield from kernels.op_limits(graph, imported, chip)
     yield from kernels.empty_tensors(graph, imported)
-    yield from float16.ids(graph)
+    yield from answers.ids(graph)
 
 
 def _cut_advice(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.rules.kernels import runs_on
+from ascend_mnist.checker.kernels import runs_on
 from ascend_mnist.chips import Chip
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes, with_open_batches_at
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import attribute, const_size, data_inputs, dtype_of, element_count
 from ascend_mnist.graph.ops import LAYERS, MATRIX_PRODUCTS, TRANSPOSED_CONVOLUTIONS
 from ascend_mnist.tensors import Shape

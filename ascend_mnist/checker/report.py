@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ascend_mnist.checker.layers import Layer
-from ascend_mnist.chips import DEFAULT_SOC_VERSION, AtcCommand, Chip
-from ascend_mnist.chips.atc_flags import aipp_flags
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, Chip
+from ascend_mnist.chips.atc_flags import AtcCommand, aipp_flags
 from ascend_mnist.errors import COMMAND
 from ascend_mnist.findings import Finding
 from ascend_mnist.graph.inputs import sizes_text, with_batch

@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip, similar_names
 from ascend_mnist.chips.atc_flags import read_flags
-from ascend_mnist.chips.names import DEFAULT_SOC_VERSION, find_chip, similar_names
 from ascend_mnist.commands.command import report
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.files.layout import ATC_SCRIPT, FROZEN

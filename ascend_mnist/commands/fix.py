@@ -7,8 +7,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ascend_mnist.commands.check import add_chip_flags, report_text
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
-from ascend_mnist.commands.graph_report import add_chip_flags, report_text
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
 from ascend_mnist.files.model_folder import finish_publishing_near

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ascend_mnist.chips import FAMILIES, Chip, find_chip, has_float32_kernel
+from ascend_mnist.chips.atc_flags import require_keep_file_replaceable, write_keep_file
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.flags import local_path
 from ascend_mnist.commands.input_flags import (
@@ -19,7 +20,6 @@ from ascend_mnist.commands.input_flags import (
     print_preprocessing,
     require_graph,
 )
-from ascend_mnist.float16.keep_file import require_keep_file_replaceable, write_keep_file
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:

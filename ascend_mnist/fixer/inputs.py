@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import CommandError
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import remove_dead_branches
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.data_dependent import unfoldable_ranges
 from ascend_mnist.graph.feeders import find_cuts, find_feeders
 from ascend_mnist.graph.graph import Graph
@@ -22,7 +23,6 @@ from ascend_mnist.graph.inputs import (
     with_input_shapes,
     with_open_batches_at,
 )
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import (
     attribute,
     dtype_of,

@@ -7,7 +7,7 @@ from typing import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.rules.inference import FREEZE, UNFROZEN
+from ascend_mnist.checker.answers import FREEZE, UNFROZEN
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.fixer.inputs import (
     ask_for_cuts,

@@ -7,8 +7,6 @@ import math
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.constants import scalar_value
-from ascend_mnist.graph.dropout import find_masks, masked_nodes
 from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph, header_of
 from ascend_mnist.graph.nodes import (
@@ -19,6 +17,8 @@ from ascend_mnist.graph.nodes import (
     node_name,
     plain_edge,
 )
+from ascend_mnist.graph.patterns import find_masks, masked_nodes
+from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.loaders.original import with_constant_input
 from ascend_mnist.runtime.internals import op_definition
 

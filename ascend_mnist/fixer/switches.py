@@ -10,8 +10,6 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import CommandError
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import remove_dead_branches
-from ascend_mnist.graph.constants import scalar_value
-from ascend_mnist.graph.dropout import find_masks
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import (
@@ -29,7 +27,8 @@ from ascend_mnist.graph.nodes import (
     node_name,
 )
 from ascend_mnist.graph.ops import BRANCHES, SWITCHES, WHILES
-from ascend_mnist.graph.runner import run_once
+from ascend_mnist.graph.patterns import find_masks
+from ascend_mnist.graph.runner import run_once, scalar_value
 from ascend_mnist.graph.settings import parse_settings, set_inputs
 from ascend_mnist.graph.training_mode import graph_at, inference_settings, scalar_inputs
 from ascend_mnist.rewrites.edits import Notes

@@ -9,7 +9,7 @@ from typing import Iterator, Mapping, Sequence
 import numpy as np
 
 from ascend_mnist.float16.simulation import Rounding, roundings, with_roundings
-from ascend_mnist.graph.branches import nesting_depths
+from ascend_mnist.graph.control_flow import nesting_depths
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import FLOAT16_MAX, node_name

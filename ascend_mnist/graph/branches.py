@@ -1,14 +1,12 @@
-"""Branches, in v1 form (Switch and Merge) and in functional form (If and Case)."""
+"""Removes the side of a branch that is never taken."""
 
 from __future__ import annotations
 
 import functools
-from typing import Mapping
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.constants import scalar_value
 from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
@@ -24,7 +22,8 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     with_inputs,
 )
-from ascend_mnist.graph.ops import BRANCHES, ENTERS, EXITS, SWITCHES
+from ascend_mnist.graph.ops import BRANCHES, SWITCHES
+from ascend_mnist.graph.runner import scalar_value
 
 
 def remove_dead_branches(graph: Graph) -> Graph:
@@ -46,36 +45,6 @@ def chosen_function(node: tf.NodeDef, condition: float) -> str:
         return str(attribute(node, "then_branch" if condition else "else_branch").func.name)
     branches = node.attr["branches"].list.func
     return str(branches[int(condition) if 0 <= condition < len(branches) else -1].name)
-
-
-def nesting_depths(graph: Graph) -> dict[str, int]:
-    """Returns how deep inside v1 branches and loops each node's outputs are."""
-    depths = dict.fromkeys(graph.nodes, 0)
-    for node in graph if graph.of_type(*SWITCHES, *ENTERS) else ():
-        depths[node.name] = nesting_depth(node, graph.nodes, depths)
-    return depths
-
-
-def nesting_depth(
-    node: tf.NodeDef, nodes: Mapping[str, tf.NodeDef], depths: Mapping[str, int]
-) -> int:
-    """Works out one node's depth from those of the nodes before it."""
-    producers = [name for name in map(node_name, node.input) if name in depths]
-    depth = max((depths[name] for name in producers), default=0)
-    if node.op in (*SWITCHES, *ENTERS):
-        depth += 1
-    elif node.op in EXITS:
-        depth -= 2  # out of the loop's Switch and its Enter
-    elif node.op == "Merge" and all(nodes[name].op not in ENTERS for name in producers):
-        depth -= 1
-    return max(depth, 0)
-
-
-def outside_control_flow(graph: Graph, *ops: str) -> list[tf.NodeDef]:
-    """Lists the nodes of these types in no v1 branch or loop. Only they can read a new Const."""
-    nodes = graph.of_type(*ops)
-    depths = nesting_depths(graph) if nodes else {}
-    return [node for node in nodes if not depths[node.name]]
 
 
 def _inlined_branch(graph: Graph, node: tf.NodeDef) -> list[tf.NodeDef]:

@@ -7,11 +7,10 @@ from typing import Container
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.branches import nesting_depths
+from ascend_mnist.graph.control_flow import find_loops, nesting_depths
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes, with_open_batches_at
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import data_inputs, node_name, plain_edge
 from ascend_mnist.graph.ops import IDENTITIES, MOVES, NMS, SHAPE_READERS, SPLITS
 from ascend_mnist.graph.safety import with_functions

@@ -7,10 +7,10 @@ from typing import Iterator
 
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import tensor_type
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import (
     data_inputs,
     dtype_of,

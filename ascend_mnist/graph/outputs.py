@@ -9,7 +9,7 @@ from typing import Iterable, Sequence
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.graph.branches import nesting_depths
+from ascend_mnist.graph.control_flow import nesting_depths
 from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported

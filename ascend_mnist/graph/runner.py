@@ -12,7 +12,15 @@ from ascend_mnist.errors import CommandError, first_line
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import const_value, is_pure, node_name
+from ascend_mnist.graph.nodes import (
+    as_identity,
+    const_value,
+    data_inputs,
+    is_pure,
+    node_name,
+    with_inputs,
+)
+from ascend_mnist.graph.ops import SWITCHES
 from ascend_mnist.graph.safety import require_safe, unsafe_nodes
 from ascend_mnist.graph.tensorflow_1 import without_new_defaults
 from ascend_mnist.npu.device import CPU, Device
@@ -182,3 +190,38 @@ def run_error(error: Exception, failure: str, seconds: int) -> CommandError:
             "It may hold a loop that never ends, or its inputs may be too large."
         )
     return CommandError(f"{failure}: {first_line(error)}")
+
+
+def scalar_value(graph: Graph, tensor: str) -> float | None:
+    """Returns the one number that a tensor always holds, even inside a branch or a loop.
+
+    Returns None if it depends on an input. A placeholder's default value counts as an input.
+    """
+    carriers = ("Identity", *SWITCHES, "Enter")
+    nodes = {}
+    start = graph.source(tensor, through=carriers)
+    waiting = [start]
+    while waiting:
+        node = waiting.pop()
+        if node.name in nodes:
+            continue
+        if node.op in carriers:
+            node = as_identity(node, node.input[0])
+        elif not is_pure(node):
+            return None
+        inputs = [node_name(e) if graph[e].op in SWITCHES else e for e in data_inputs(node)]
+        nodes[node.name] = with_inputs(node, inputs)
+        waiting += [graph[edge] for edge in inputs]
+
+    if start.op == "Const":
+        value = const_value(start)
+    else:
+        imported = Imported(Graph(nodes.values(), (), graph.header))
+        if len(imported.tensors(start.name)) != 1:
+            return None
+        try:
+            (value,) = run_once(imported, [start.name], {})
+        except CommandError:
+            return None
+    values = np.unique(value)
+    return float(values[0]) if values.size == 1 and values.dtype.kind in "biuf" else None

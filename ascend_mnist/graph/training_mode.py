@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.branches import remove_dead_branches
-from ascend_mnist.graph.dropout import find_masks
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.inputs import declared_shape
 from ascend_mnist.graph.nodes import (
@@ -19,6 +18,7 @@ from ascend_mnist.graph.nodes import (
     writes_variable,
 )
 from ascend_mnist.graph.ops import BATCH_NORMS, PLACEHOLDERS, VARIABLES
+from ascend_mnist.graph.patterns import find_masks
 from ascend_mnist.graph.settings import Settings, set_inputs
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from ascend_mnist.errors import CommandError, InputError, first_line
-from ascend_mnist.graph.for_cpu import filters
+from ascend_mnist.graph.imported import filters
 from ascend_mnist.loaders.keras_safety import (
     LIVE_MODEL,
     limited_variables,

@@ -9,16 +9,15 @@ from typing import Any, Callable, Container, Dict, List, Mapping, Sequence
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.for_cpu import for_cpu
+from ascend_mnist.graph.control_flow import loop_frames
 from ascend_mnist.graph.functions import header_for
 from ascend_mnist.graph.graph import Graph, header_of
-from ascend_mnist.graph.imported import importable
+from ascend_mnist.graph.imported import for_cpu, importable
 from ascend_mnist.graph.limits import (
     require_small_constants,
     require_small_tensors,
     seconds_allowed,
 )
-from ascend_mnist.graph.loops import loop_frames
 from ascend_mnist.graph.nodes import (
     control_inputs,
     copied,

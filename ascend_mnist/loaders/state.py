@@ -12,8 +12,6 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.graph.branches import chosen_function
-from ascend_mnist.graph.constants import scalar_value
-from ascend_mnist.graph.dropout import find_masks
 from ascend_mnist.graph.functions import header_for
 from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.nodes import (
@@ -29,6 +27,8 @@ from ascend_mnist.graph.nodes import (
     with_inputs,
 )
 from ascend_mnist.graph.ops import BRANCHES, SWITCHES, VARIABLES
+from ascend_mnist.graph.patterns import find_masks
+from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.graph.settings import Settings, set_inputs
 from ascend_mnist.loaders.source import Source
 from ascend_mnist.loaders.variables import ASSIGNMENTS, PASS_A_VARIABLE_ON, ByValue, Write

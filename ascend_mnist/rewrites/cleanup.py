@@ -6,7 +6,7 @@ from typing import Mapping
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.branches import nesting_depths
+from ascend_mnist.graph.control_flow import nesting_depths
 from ascend_mnist.graph.graph import Graph, header_of
 from ascend_mnist.graph.inputs import input_shapes
 from ascend_mnist.graph.limits import require_small_constants

@@ -8,7 +8,7 @@ from typing import Iterable, Mapping, Tuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.branches import nesting_depths, outside_control_flow
+from ascend_mnist.graph.control_flow import nesting_depths, outside_control_flow
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import MB, MOST_SECONDS, MOST_UNPACKED_BYTES, LimitError
 from ascend_mnist.graph.nodes import (

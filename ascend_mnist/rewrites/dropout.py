@@ -8,11 +8,11 @@ from typing import Iterator
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.constants import scalar_value
-from ascend_mnist.graph.dropout import find_masks, masked_nodes
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.nodes import as_identity, const_value, data_inputs, dtype_of, new_const
 from ascend_mnist.graph.ops import DIVISIONS
+from ascend_mnist.graph.patterns import find_masks, masked_nodes
+from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.rewrites.edits import Notes
 
 _TOLERANCE = 1e-3  # a scale may have been rounded to float16

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.branches import outside_control_flow
+from ascend_mnist.graph.control_flow import outside_control_flow
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.nodes import (
     FLOAT16_MAX,

@@ -30,9 +30,15 @@ from ascend_mnist.rewrites.dropout import remove_dropout
 from ascend_mnist.rewrites.dtypes import make_ids_int32, narrow_argmax, narrow_float64_inputs
 from ascend_mnist.rewrites.edits import Notes
 from ascend_mnist.rewrites.loops.unroll import unroll_loops
-from ascend_mnist.rewrites.lowering import lower_ops, remove_empty_pieces, replace_split_v
 from ascend_mnist.rewrites.masks import clamp_masks
-from ascend_mnist.rewrites.omg import flatten_5d_broadcasts, replace_add_v2, replace_leaky_relu
+from ascend_mnist.rewrites.replacements import (
+    flatten_5d_broadcasts,
+    lower_ops,
+    remove_empty_pieces,
+    replace_add_v2,
+    replace_leaky_relu,
+    replace_split_v,
+)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,13 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.checker import check
-from ascend_mnist.chips import find_chip, has_float32_kernel, is_on_adapter_list, op_support
-from ascend_mnist.chips.names import FAMILIES
+from ascend_mnist.chips import (
+    FAMILIES,
+    find_chip,
+    has_float32_kernel,
+    is_on_adapter_list,
+    op_support,
+)
 from ascend_mnist.errors import InputError
 from tests.graphs import build, conv, save, weights
 from tests.helpers import ROOT, call, reference

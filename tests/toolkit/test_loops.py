@@ -8,8 +8,8 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import new_const
 from ascend_mnist.rewrites.loops import unroll
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend

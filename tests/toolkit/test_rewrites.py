@@ -32,9 +32,14 @@ from ascend_mnist.rewrites.constants import (
 from ascend_mnist.rewrites.dropout import remove_dropout
 from ascend_mnist.rewrites.dtypes import narrow_argmax
 from ascend_mnist.rewrites.edits import Notes
-from ascend_mnist.rewrites.lowering import remove_empty_pieces, replace_split_v
-from ascend_mnist.rewrites.omg import flatten_5d_broadcasts, replace_add_v2, replace_leaky_relu
 from ascend_mnist.rewrites.pipeline import rewrite_for_ascend
+from ascend_mnist.rewrites.replacements import (
+    flatten_5d_broadcasts,
+    remove_empty_pieces,
+    replace_add_v2,
+    replace_leaky_relu,
+    replace_split_v,
+)
 from tests.graphs import assert_same_outputs, batch_norm, build, conv, evaluate, ops, weights
 
 pytestmark = pytest.mark.every_tensorflow

@@ -7,9 +7,9 @@ from typing import Iterable, Mapping, Sequence, Union
 
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.graph.control_flow import Frames, loop_frames
 from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.loops import Frames, loop_frames
 from ascend_mnist.graph.nodes import attribute, data_inputs, node_name, rerouted
 from ascend_mnist.graph.ops import ENTERS, EXITS, SWITCHES
 

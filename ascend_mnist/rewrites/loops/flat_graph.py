@@ -9,7 +9,7 @@ from typing import Iterable, Sequence
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.graph.branches import nesting_depth
+from ascend_mnist.graph.control_flow import nesting_depth
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import (
     edge_to,

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.branches import chosen_function
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph, reachable
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import (
     attribute,
     control_inputs,

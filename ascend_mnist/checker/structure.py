@@ -1,4 +1,4 @@
-"""What the converter's parser needs of a graph: nodes, attributes, inputs, control flow."""
+"""Rules of the converter's parser: for nodes, attributes, inputs, outputs and control flow."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ from typing import Container, Iterator
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.rules import fix_or
-from ascend_mnist.chips.names import Chip
-from ascend_mnist.chips.ops import op_support
-from ascend_mnist.findings import EXPORT_AGAIN, NO_KERNEL, RUN_FIX, Finding, error, warning
+from ascend_mnist.chips import Chip, op_support
+from ascend_mnist.findings import EXPORT_AGAIN, NO_KERNEL, RUN_FIX, Finding, error, fix_or, warning
+from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes
-from ascend_mnist.graph.loops import find_loops
 from ascend_mnist.graph.nodes import (
     attribute,
     const_size,

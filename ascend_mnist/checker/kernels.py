@@ -1,4 +1,4 @@
-"""Whether atc knows each op, and whether the chip has a kernel for its type and its sizes."""
+"""Rules for single ops: whether atc knows each, and whether the chip has a kernel for it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ from typing import Iterator, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.checker.rules import fix_or
-from ascend_mnist.checker.rules.structure import ABSENT
-from ascend_mnist.chips.names import Chip
-from ascend_mnist.chips.ops import needs_kernel, op_support
-from ascend_mnist.findings import NO_KERNEL, Finding, error, warning
+from ascend_mnist.checker.structure import ABSENT
+from ascend_mnist.chips import Chip, needs_kernel, op_support
+from ascend_mnist.findings import NO_KERNEL, Finding, error, fix_or, warning
 from ascend_mnist.graph.data_dependent import unfoldable_ranges
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported

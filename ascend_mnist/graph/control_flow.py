@@ -1,13 +1,18 @@
-"""Finds each loop once, whether it is one While node or a frame of v1 control flow."""
+"""Finds branches and loops, in v1 form (Switch, Merge) and in functional form (If, While)."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Tuple
+from typing import Mapping, Tuple
+
+import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import attribute, node_name
-from ascend_mnist.graph.ops import ENTERS, EXITS, WHILES
+from ascend_mnist.graph.nodes import (
+    attribute,
+    node_name,
+)
+from ascend_mnist.graph.ops import ENTERS, EXITS, SWITCHES, WHILES
 
 Frames = Tuple[str, ...]  # the names of the v1 loops around a node, the outermost first
 
@@ -48,3 +53,33 @@ def loop_frames(graph: Graph) -> dict[str, Frames]:
         frames[node.name] = around
         of_results[node.name] = around[:-1] if node.op in EXITS else around
     return frames
+
+
+def nesting_depths(graph: Graph) -> dict[str, int]:
+    """Returns how deep inside v1 branches and loops each node's outputs are."""
+    depths = dict.fromkeys(graph.nodes, 0)
+    for node in graph if graph.of_type(*SWITCHES, *ENTERS) else ():
+        depths[node.name] = nesting_depth(node, graph.nodes, depths)
+    return depths
+
+
+def nesting_depth(
+    node: tf.NodeDef, nodes: Mapping[str, tf.NodeDef], depths: Mapping[str, int]
+) -> int:
+    """Works out one node's depth from those of the nodes before it."""
+    producers = [name for name in map(node_name, node.input) if name in depths]
+    depth = max((depths[name] for name in producers), default=0)
+    if node.op in (*SWITCHES, *ENTERS):
+        depth += 1
+    elif node.op in EXITS:
+        depth -= 2  # out of the loop's Switch and its Enter
+    elif node.op == "Merge" and all(nodes[name].op not in ENTERS for name in producers):
+        depth -= 1
+    return max(depth, 0)
+
+
+def outside_control_flow(graph: Graph, *ops: str) -> list[tf.NodeDef]:
+    """Lists the nodes of these types in no v1 branch or loop. Only they can read a new Const."""
+    nodes = graph.of_type(*ops)
+    depths = nesting_depths(graph) if nodes else {}
+    return [node for node in nodes if not depths[node.name]]
