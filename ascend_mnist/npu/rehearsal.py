@@ -21,6 +21,7 @@ from ascend_mnist.findings import Finding
 from ascend_mnist.graph.ops import ENTERS, MERGES, SWITCHES, VARIABLES
 from ascend_mnist.npu import ranks, restrictions
 from ascend_mnist.npu.calls import (
+    BATCH_SOURCE,
     GRADIENT_NAME,
     HEAVY_OP,
     OPTIMISER_OP,
@@ -281,9 +282,18 @@ def _unsupported_types(call: Call) -> Iterator[Finding]:
     for op in (*(tensor.op for tensor in call.feeds), *call.model_ops):
         if not any(map(is_unsupported, op.inputs)):
             for tensor in filter(is_unsupported, op.outputs):
-                # TensorFlow casts a constant before the adapter sees it.
-                if op.type != "Const" or any(user.type != "Cast" for user in tensor.consumers()):
+                is_only_cast = _is_only_cast(tensor)
+                if is_only_cast and BATCH_SOURCE.match(op.type):
+                    yield _at(op, restrictions.FLOAT64_BATCH, tensor.dtype.base_dtype.name)
+                elif not is_only_cast or op.type != "Const":  # TensorFlow folds that cast first
                     yield _at(op, restrictions.FLOAT64, tensor.dtype.base_dtype.name)
+
+
+def _is_only_cast(tensor: tf.Tensor) -> bool:
+    return all(
+        _is_only_cast(user.outputs[0]) if user.type == "StopGradient" else user.type == "Cast"
+        for user in tensor.consumers()
+    )
 
 
 def _v1_control_flow(call: Call) -> list[tf.Operation]:

@@ -194,6 +194,12 @@ LAST_BATCH = Restriction(
     "If the last batch is smaller than the others, the card compiles the graph again.",
     "For training, pass drop_remainder=True to batch. For an evaluation, pad the last batch.",
 )
+# The LeNet in Huawei's ModelZoo trains with such labels, so this is not an error.
+FLOAT64_BATCH = Restriction(
+    "warning",
+    "Huawei lists this type as unsupported. Here the model only casts it, which may work.",
+    "Convert the data to float32 before it goes into the dataset.",
+)
 CHANGED_SHAPE = Restriction(
     "warning",
     "The card compiles the graph again for each shape of an input.",

@@ -57,10 +57,10 @@ def config_for(device: Device, training: bool, own: tf.ConfigProto | None = None
         config.device_count["GPU"] = 0
         if any(adapter in sys.modules for adapter in ADAPTERS):
             # A loaded adapter takes over every session that does not opt out like this.
-            _adapter_options(config)["use_off_line"].b = False
+            adapter_options(config)["use_off_line"].b = False
         return config
 
-    options = _adapter_options(config)
+    options = adapter_options(config)
     options["use_off_line"].b = True
     if "graph_run_mode" not in options:
         options["graph_run_mode"].i = 1 if training else 0
@@ -75,7 +75,7 @@ def config_for(device: Device, training: bool, own: tf.ConfigProto | None = None
     return config
 
 
-def _adapter_options(config: tf.ConfigProto) -> Any:
+def adapter_options(config: tf.ConfigProto) -> Any:
     """Returns the parameters of the config's NpuOptimizer entry, which it adds if needed."""
     entries = config.graph_options.rewrite_options.custom_optimizers
     for entry in entries:

@@ -76,6 +76,26 @@ def test_an_npu_estimator_trains(rehearse):
     assert "w 0.64" in rehearse(ESTIMATOR).stdout
 
 
+@pytest.mark.skipif(not hasattr(tf, "estimator"), reason="this TensorFlow has no Estimator")
+def test_mix_compile_mode_allows_a_table_in_a_dataset(rehearse):
+    table = "tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [1.0]), 0.0)"
+    script = ESTIMATOR.replace("([1.0]).repeat()", f"([1]).repeat().map({table}.lookup)")
+    assert "cannot read a table" in rehearse(script, status=1).stderr
+    mixed = script.replace('"out", iterations_per_loop=10', '"other", mix_compile_mode=True')
+    assert "w 0.64" in rehearse(mixed).stdout
+
+
+def test_the_dropout_masks_keep_their_share_and_the_mean(rehearse):
+    script = """
+        from npu_device import gen_npu_ops
+        mask = gen_npu_ops.drop_out_gen_mask([10000], 0.8, 1, 2, None)
+        with tf.Session() as session:
+            y = session.run(gen_npu_ops.drop_out_do_mask(tf.ones([10000]), mask, 0.8, None))
+        print("kept %.1f mean %.1f" % ((y > 0).mean(), y.mean()))
+    """
+    assert "kept 0.8 mean 1.0" in rehearse(script, status=1).stdout  # as it trains nothing
+
+
 def test_a_name_with_no_equivalent_says_so(tmp_path):
     script = "import ascend_mnist; ascend_mnist.use_npu()\nimport npu_bridge.estimator as e\n"
     (tmp_path / "a.py").write_text(

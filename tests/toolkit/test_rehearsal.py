@@ -188,6 +188,19 @@ def test_float64_is_named_where_it_begins(rehearse):
     assert found == [at(script, "placeholder") + "float64"]
 
 
+def test_float64_labels_that_the_loss_casts_are_only_a_warning(rehearse):
+    def script():
+        labels = tf.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(np.eye(2))).get_next()
+        logits = tf.Variable(tf.ones([2, 2]))
+        loss = tf.nn.softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        step = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+        with tf.Session() as session:
+            session.run(logits.initializer)
+            session.run(step)
+
+    assert "warning: Huawei lists this type as unsupported" in rehearse(script)
+
+
 def test_sessions_left_open(rehearse):
     kept = []
 

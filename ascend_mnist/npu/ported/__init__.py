@@ -54,6 +54,8 @@ _MODULES = {
     "npu_device.distribute": """all_reduce=npu_allreduce broadcast=broadcast_variables
         npu_distributed_keras_optimizer_wrapper=NPUDistributedOptimizer
         shard_and_rebatch_dataset""",
+    "npu_device.gen_npu_ops": """drop_out_gen_mask drop_out_gen_mask_v3=drop_out_gen_mask
+        drop_out_do_mask drop_out_do_mask_v3=drop_out_do_mask""",
     "npu_device.ops": "gelu",
     "npu_device.train.optimizer": "NpuLossScaleOptimizer",
 }
@@ -64,7 +66,8 @@ _MODULES_IN_NPU_INIT = {
     if name.endswith((".npu_ops", ".npu_unary_ops", ".npu_scope", ".util", ".hccl_ops"))
 }
 _MISSING_IN_NPU_INIT = """keras_to_npu npu_rnn npu_strategy npu_plugin npu_cpu_ops profiler
-    NPUOutputTensorHook TellMeStepOrLossHook create_group destroy_group"""
+    NPUOutputTensorHook TellMeStepOrLossHook create_group destroy_group scoped_graph_manager
+    get_world_rank_from_group_rank get_group_rank_from_world_rank"""
 
 
 def install() -> None:
@@ -119,4 +122,5 @@ class _Module(types.ModuleType):
 
 
 def _table_name(module: str) -> str:
+    module = module.replace("npu_device.npu_device", "npu_device")
     return module.replace("npu_device.compat.v1", "npu_bridge")

@@ -16,6 +16,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from ascend_mnist import distributed
+from ascend_mnist.npu.session import adapter_options
 
 # The modules that Huawei's npu_init imports, on which scripts rely after `import *`.
 _MODULES = {
@@ -70,10 +71,8 @@ enable_v1 = tf.disable_v2_behavior
 def npu_config_proto(config_proto: Any = None) -> tf.ConfigProto:
     """Scripts go on to edit the NpuOptimizer entry, which plain TensorFlow ignores."""
     config = config_proto if isinstance(config_proto, tf.ConfigProto) else tf.ConfigProto()
-    rewrites = config.graph_options.rewrite_options
-    if "NpuOptimizer" not in [each.name for each in rewrites.custom_optimizers]:
-        rewrites.custom_optimizers.add(name="NpuOptimizer")
-    rewrites.remapping = RewriterConfig.OFF
+    adapter_options(config)
+    config.graph_options.rewrite_options.remapping = RewriterConfig.OFF
     config.allow_soft_placement = True
     return config
 
@@ -128,6 +127,17 @@ def dropout(
     x: Any, keep_prob: Any, noise_shape: Any = None, seed: Any = None, name: Any = None
 ) -> tf.Tensor:
     return tf.nn.dropout(x, rate=1 - keep_prob, noise_shape=noise_shape, seed=seed, name=name)
+
+
+def drop_out_gen_mask(
+    shape: Any, prob: Any, seed: int = 0, seed2: int = 0, name: Any = None
+) -> tf.Tensor:
+    """`prob` is the share to keep."""
+    return tf.less(tf.random.uniform(shape, seed=seed2 or None), tf.cast(prob, tf.float32), name)
+
+
+def drop_out_do_mask(x: Any, mask: Any, keep_prob: Any, name: Any = None) -> tf.Tensor:
+    return tf.multiply(x / keep_prob, tf.cast(mask, x.dtype), name)
 
 
 def gelu(x: Any, name: str | None = None) -> tf.Tensor:
@@ -279,7 +289,9 @@ class NPURunConfig(getattr(_estimator, "RunConfig", object)):  # type: ignore[mi
         plain = {
             name: keywords[name] for name in keywords if name in known and "distribute" not in name
         }
-        plain["session_config"] = npu_config_proto(keywords.get("session_config"))
+        plain["session_config"] = config = npu_config_proto(keywords.get("session_config"))
+        if keywords.get("mix_compile_mode"):  # the one setting that changes a rehearsal's verdict
+            adapter_options(config)["mix_compile_mode"].b = True
         super().__init__(model_dir, **{"save_summary_steps": 0, **plain})
         self.iterations_per_loop = iterations_per_loop
 
