@@ -1,10 +1,12 @@
 """Which part of the source may import which."""
 
 import ast
+import itertools
 import re
 
 import pytest
 
+import ascend_mnist
 from tests.helpers import ROOT
 
 REFERENCE = "train|cli|data|export|models|scripts|training|benchmarks|examples|tests"
@@ -25,7 +27,12 @@ FORBIDDEN = {
 
 
 def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """All that a file can import when it runs, at its top or inside a function."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in tree.body:
+        if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
+            node.body = []
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -43,7 +50,6 @@ def imports():
         )
         for folder in folders
         for path in (ROOT / folder).rglob("*.py")
-        if path != ROOT / "ascend_mnist/__init__.py"  # whose imports wait for their first use
     }
 
 
@@ -61,6 +67,47 @@ def chains(imports, importers, forbidden):
 @pytest.mark.parametrize("importers", FORBIDDEN)
 def test_imports_go_one_way(imports, importers):
     assert chains(imports, importers, FORBIDDEN[importers]) == []
+
+
+def cycles(imports):
+    """The modules that lead back to themselves."""
+
+    def leads_back(name):
+        seen, waiting = set(), [name]
+        while waiting:
+            new = (imports.get(waiting.pop(), set()) & imports.keys()) - seen
+            seen |= new
+            waiting += new
+        return name in seen
+
+    return sorted(filter(leads_back, imports))
+
+
+def test_no_modules_import_each_other(imports):
+    # `from package import module` also names the package, which is no cycle.
+    inner = {name: found - {name, name.rpartition(".")[0]} for name, found in imports.items()}
+    assert cycles(inner) == []
+
+
+def test_no_packages_import_each_other(imports):
+    def package(name):
+        return ".".join(name.split(".")[:2])
+
+    packages = {package(name): set() for name in imports if name.startswith("ascend_mnist.")}
+    for name, found in imports.items():
+        if package(name) in packages:
+            packages[package(name)] |= set(map(package, found)) - {package(name)}
+    assert cycles(packages) == []
+    packages["ascend_mnist.errors"].add("ascend_mnist.commands")
+    assert "ascend_mnist.errors" in cycles(packages)
+
+
+def test_the_reference_uses_only_the_public_api():
+    public = {"ascend_mnist", *(f"ascend_mnist.{name}" for name in ascend_mnist.__all__)}
+    folders = [(ROOT / name).glob("*.py") for name in ("data", "export", "models", "training")]
+    for path in itertools.chain([ROOT / "train.py"], *folders):
+        used = {*imports_of(path), *re.findall(r"ascend_mnist\.\w+", path.read_text("utf-8"))}
+        assert {name for name in used if name.startswith("ascend_mnist")} <= public, path
 
 
 def test_an_indirect_import_is_seen(imports):

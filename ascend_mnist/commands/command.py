@@ -1,4 +1,4 @@
-"""What every verb shares: its parser, checked flag types, and the way that it ends."""
+"""What every command shares: its parser, checked flag types, and the way that it ends."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def number(
     return parse
 
 
-positive_int = number(int, "a whole number above 0", lambda value: value > 0)
+positive_int = number(int, "an integer above 0", lambda value: value > 0)
 positive_float = number(float, "a number above 0", lambda value: 0 < value < float("inf"))
 
 
@@ -93,7 +93,7 @@ def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(main: Callable[[], int]) -> int:
-    """Returns a verb's exit status. Only a fault of ours gets a traceback."""
+    """Returns a command's exit status. Only a fault of ours gets a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -253,5 +253,10 @@ def test_the_origin_can_be_given(explain):
     assert explain_text("ValueError: the script's own", "training") == ""
 
 
+def test_a_failure_at_one_size_of_a_dynamic_batch_says_so(explain):
+    log = f"{FAILED}E20001: Failed to compile Op [a_ascend_mbatch_batch_2]."
+    assert "one size at a time" in explain(log)
+
+
 def test_a_missing_kernel_for_a_common_op_points_to_the_package(explain):
     assert "install the chip's kernels package" in explain(f"{FAILED}EZ3003: optype [Conv2D]")
