@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from ascend_mnist.npu.session import ToolkitSession
+from ascend_mnist.runtime.session import ToolkitSession
 
 MODELS = {"784-10": (784, 10), "784-256-10": (784, 256, 10)}
 IMAGES = np.random.RandomState(0).rand(100, 784).astype(np.float32)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import io
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ascend_mnist.commands.command import new_parser
 from ascend_mnist.errors import InputError
 from ascend_mnist.logs.explain import errors_of, explain_errors, harmless_lines
 from ascend_mnist.logs.reading import Message, Run, read_runs
 from ascend_mnist.runtime.startup import load_tensorflow
+from ascend_mnist.tensors import shape_text
+
+if TYPE_CHECKING:
+    from ascend_mnist.graph.graph import Graph
 
 
 def main(argv: list[str]) -> int:
@@ -62,10 +67,36 @@ def _outcome(run: Run, log: Path, has_earlier_errors: bool) -> str:
 
 
 def _failing_node(path: Path, errors: list[Message]) -> str:
+    """Shows the node that the log names, or else one with the op that it names."""
     load_tensorflow()
     from ascend_mnist.graph.graph import Graph
     from ascend_mnist.loaders.reading import read_graph_def
-    from ascend_mnist.logs.node_view import describe_failing_node
 
     graph = Graph.from_graph_def(read_graph_def(path)[0])
-    return describe_failing_node(graph, errors) or f"The log names no node of {path}."
+    for message in errors:
+        name = message.node_among(graph.nodes)
+        if name:
+            return _with_neighbours(graph, name)
+    for message in errors:
+        nodes = graph.of_type(*message.named_op_types())
+        if len(nodes) == 1:
+            return _with_neighbours(graph, nodes[0].name)
+        if nodes:
+            first = _with_neighbours(graph, nodes[0].name)
+            return f"The log names only the op, and {len(nodes)} nodes have it. The first:\n{first}"
+    return f"The log names no node of {path}."
+
+
+def _with_neighbours(graph: Graph, name: str) -> str:
+    from ascend_mnist.graph.imported import Imported
+    from ascend_mnist.graph.nodes import data_inputs
+
+    imported = Imported(graph)
+
+    def tensor(edge: str) -> str:
+        return f"{edge} ({graph[edge].op}) {shape_text(imported.shape(edge))}"
+
+    lines = [f"Node: {tensor(name)}"]
+    lines += [f"  reads {tensor(edge)}" for edge in data_inputs(graph[name])]
+    lines += [f"  feeds {tensor(reader.name)}" for reader in graph.consumers(name)]
+    return "\n".join(lines)

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ascend_mnist.commands.command import report
-from ascend_mnist.npu.device import DEVICES, PRECISION_MODES
+from ascend_mnist.runtime.device import DEVICES, PRECISION_MODES
 
 
 def local_path(text: str) -> Path:

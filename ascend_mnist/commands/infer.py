@@ -17,7 +17,7 @@ from ascend_mnist.commands.input_flags import (
     require_graph,
 )
 from ascend_mnist.errors import COMMAND, CommandError, InputError
-from ascend_mnist.npu.device import choose_device
+from ascend_mnist.runtime.device import choose_device
 from ascend_mnist.runtime.startup import expect_inputs_of
 
 if TYPE_CHECKING:

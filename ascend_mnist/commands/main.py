@@ -20,7 +20,10 @@ VERBS = {
     "fix": ("ascend_mnist.commands.fix", "turn your own model into a graph that passes check"),
     "check": ("ascend_mnist.commands.check", "say whether the converter should accept a graph"),
     "atc": ("ascend_mnist.commands.atc", "convert a frozen graph to an .om with atc"),
-    "explain": ("ascend_mnist.commands.explain", "find the cause in the log of atc, a board or training"),
+    "explain": (
+        "ascend_mnist.commands.explain",
+        "find the cause in the log of atc, a board or training",
+    ),
     "kit": (
         "ascend_mnist.commands.kit",
         "write one folder that converts, runs and checks on a board",

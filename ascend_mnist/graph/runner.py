@@ -23,9 +23,9 @@ from ascend_mnist.graph.nodes import (
 from ascend_mnist.graph.ops import SWITCHES
 from ascend_mnist.graph.safety import require_safe, unsafe_nodes
 from ascend_mnist.graph.tensorflow_1 import without_new_defaults
-from ascend_mnist.npu.device import CPU, Device
-from ascend_mnist.npu.proof import run_and_prove
-from ascend_mnist.npu.session import open_session
+from ascend_mnist.runtime.device import CPU, Device
+from ascend_mnist.runtime.proof import run_and_prove
+from ascend_mnist.runtime.session import open_session
 
 RUN_ERRORS = (TypeError, ValueError, tf.errors.OpError)  # what loading or running a graph raises
 # Making a single op raises more: the first two mean a wrong number of inputs.

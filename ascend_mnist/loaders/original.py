@@ -36,7 +36,7 @@ from ascend_mnist.graph.ops import CALLS, CONVOLUTIONS, PLACEHOLDERS, VARIABLES
 from ascend_mnist.graph.runner import RUN_ERRORS, deadline, run_error
 from ascend_mnist.graph.safety import require_safe, unsafe_nodes, with_functions
 from ascend_mnist.loaders.variables import variable_of
-from ascend_mnist.npu.session import open_session
+from ascend_mnist.runtime.session import open_session
 from ascend_mnist.runtime.startup import onednn_is_on
 
 DOES_NOT_RUN = "The original does not run"

@@ -29,8 +29,8 @@ from ascend_mnist.loaders.original import (
     with_own_variables,
 )
 from ascend_mnist.loaders.weights import RESTORES, Checkpoint
-from ascend_mnist.npu.session import open_session
 from ascend_mnist.runtime.internals import eager_mode
+from ascend_mnist.runtime.session import open_session
 
 _CANNOT_LOAD = "TensorFlow cannot restore the original's weights"
 # Real models use these while they load. Only the restore ops are run: atc has none of the others.

@@ -248,7 +248,7 @@ def _takes_one_more_keyword(call: ast.Call) -> bool:
 _HOROVOD = r"horovod\.(?:tensorflow\.keras|tensorflow|keras)"
 _HOROVOD_IMPORTS = {
     rf"import\s+{_HOROVOD}(?=\s+as\s)": "import ascend_mnist.distributed",
-    rf"from\s+{_HOROVOD}(?=(\.callbacks)?\s+import\s)": "from ascend_mnist.distributed",
+    rf"from\s+{_HOROVOD}(?=\s+import\s)": "from ascend_mnist.distributed",
     r"from\s+horovod(\.tensorflow)?\s+import\s+(tensorflow|keras)(?=\s+as\s)": (
         "from ascend_mnist import distributed"
     ),

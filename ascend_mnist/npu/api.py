@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.npu import ported, ranks
-from ascend_mnist.npu.device import (
+from ascend_mnist.npu.watcher import Watcher, exit_now
+from ascend_mnist.runtime.device import (
     Device,
     choose_device,
     import_adapter,
     require_precision_mode,
     say,
 )
-from ascend_mnist.npu.watcher import Watcher, exit_now
 
 if TYPE_CHECKING:
     import tensorflow.compat.v1 as tf
@@ -59,7 +59,7 @@ def session_config(
     if chosen.adapter is not None:
         import_adapter(chosen.adapter)
     importlib.import_module("tensorflow")  # first, as that may install hooks that need the next
-    from ascend_mnist.npu.session import config_for
+    from ascend_mnist.runtime.session import config_for
 
     return config_for(chosen, training, config)
 

@@ -10,12 +10,11 @@ import re
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from ascend_mnist.graph.ops import CALLS, FUNCTIONAL_CONTROL_FLOW, PLACEHOLDERS, VARIABLES
+from ascend_mnist.runtime.device import HEAVY_OP
 
 if TYPE_CHECKING:
     import tensorflow.compat.v1 as tf
 
-# Searched for, because the host's kernels also go by names such as _FusedConv2D.
-HEAVY_OP = re.compile("Conv[23]D|DepthwiseConv|MatMul|Einsum|Apply")
 BATCH_SOURCE = re.compile("IteratorGetNext|MultiDeviceIteratorGetNext|QueueDequeue")
 GRADIENT_NAME = re.compile(r"(^|/)gradient(s|_tape)(_\d+)?/|_grad(_\d+)?/")
 OPTIMISER_OP = re.compile("(Resource)?(Sparse)?Apply|SdcaOptimizer|NpuApply")

@@ -12,11 +12,11 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.npu import hccl, ranks
 from ascend_mnist.npu.calls import Call
-from ascend_mnist.npu.device import Device, say
-from ascend_mnist.npu.proof import judge_offload
-from ascend_mnist.npu.session import ToolkitSession
 from ascend_mnist.npu.sharing import Checksums, shared_session
 from ascend_mnist.npu.watcher import EAGER, NO_SESSION, Watcher, count
+from ascend_mnist.runtime.device import Device, say
+from ascend_mnist.runtime.proof import judge_offload
+from ascend_mnist.runtime.session import ToolkitSession
 
 _AS_KEYWORDS = 'In a script, these are use_npu(allow_unproven_npu=True) and use_npu(device="cpu").'
 _NATIVE_MODE = (

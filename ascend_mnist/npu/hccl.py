@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.npu import ranks
-from ascend_mnist.npu.device import Device
-from ascend_mnist.npu.session import ToolkitSession, config_for
+from ascend_mnist.runtime.device import Device
+from ascend_mnist.runtime.session import ToolkitSession, config_for
 
 _PACKAGES = {"npu_bridge": "npu_bridge", "npu_device": "npu_device.compat.v1"}
 

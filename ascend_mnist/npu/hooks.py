@@ -16,10 +16,10 @@ from tensorflow.python.framework.ops import executing_eagerly_outside_functions
 
 from ascend_mnist.npu import ranks
 from ascend_mnist.npu.calls import Call, graph_elements
-from ascend_mnist.npu.proof import offload_problem, with_tracing
-from ascend_mnist.npu.session import ToolkitSession, config_for
 from ascend_mnist.npu.sharing import SharedCall, SharedSession, shared_session
 from ascend_mnist.npu.watcher import Watcher, count
+from ascend_mnist.runtime.proof import offload_problem, with_tracing
+from ascend_mnist.runtime.session import ToolkitSession, config_for
 
 # Each hook takes the method that it replaces, and then that method's own arguments.
 Method = Callable[..., Any]

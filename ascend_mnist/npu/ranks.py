@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.npu.device import explanation, say
+from ascend_mnist.runtime.device import explanation, say
 
 _MOST_CARDS = 16  # in one machine
 _DEVICES = Path("/dev")

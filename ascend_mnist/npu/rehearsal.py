@@ -23,7 +23,6 @@ from ascend_mnist.npu import ranks, restrictions
 from ascend_mnist.npu.calls import (
     BATCH_SOURCE,
     GRADIENT_NAME,
-    HEAVY_OP,
     OPTIMISER_OP,
     Call,
     computed_from,
@@ -32,9 +31,9 @@ from ascend_mnist.npu.calls import (
     ops_behind,
     variables_in,
 )
-from ascend_mnist.npu.device import Device, say
 from ascend_mnist.npu.restrictions import Restriction, restriction_on_op
 from ascend_mnist.npu.watcher import EAGER, NO_SESSION, Watcher, count
+from ascend_mnist.runtime.device import HEAVY_OP, Device, say
 
 if TYPE_CHECKING:
     import tensorflow.compat.v1 as tf

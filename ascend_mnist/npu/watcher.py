@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn, Sequence
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.npu import ranks
-from ascend_mnist.npu.device import Device, explanation, say
+from ascend_mnist.runtime.device import Device, explanation, say
 
 if TYPE_CHECKING:
     from ascend_mnist.npu.calls import Call

@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.npu.session import open_session
 from ascend_mnist.pictures.dataset import to_float
+from ascend_mnist.runtime.session import open_session
 
 _Result = Any  # a call's output, its losses and its updates
 _LARGE = 2.0**20  # beside which a batch's own statistics hardly count

@@ -22,10 +22,10 @@ from ascend_mnist.files.records import Fields
 from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.runner import Runner
-from ascend_mnist.npu.device import Device
-from ascend_mnist.npu.session import config_for, open_session
 from ascend_mnist.pictures.dataset import Dataset, Split, to_float
 from ascend_mnist.pictures.sheets import write_mistakes
+from ascend_mnist.runtime.device import Device
+from ascend_mnist.runtime.session import config_for, open_session
 
 if TYPE_CHECKING:
     from ascend_mnist.fixer.report import FixReport

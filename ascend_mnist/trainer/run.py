@@ -33,10 +33,10 @@ from ascend_mnist.files.records import Fields, is_unchanged
 from ascend_mnist.files.writing import recover_folder
 from ascend_mnist.findings import findings_text
 from ascend_mnist.npu.api import launch
-from ascend_mnist.npu.device import CPU, Device, choose_device
 from ascend_mnist.pictures.dataset import Dataset, load_dataset
 from ascend_mnist.pictures.preparation import Preparation
 from ascend_mnist.pictures.recorded_data import describe_data, find_dataset, shareable_path
+from ascend_mnist.runtime.device import CPU, Device, choose_device
 from ascend_mnist.trainer.snapshot import Snapshot, snapshots_in
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class TrainingRun:
         """Runs a training step. On an NPU, the first one must prove that it ran there."""
         if self._is_proved:
             return self._session.run(fetches, feed)
-        from ascend_mnist.npu.proof import run_and_prove
+        from ascend_mnist.runtime.proof import run_and_prove
 
         self._is_proved = True
         result, self._snapshot.device_used = run_and_prove(

@@ -8,8 +8,8 @@ import tensorflow.compat.v1 as tf
 from google.protobuf import text_format
 
 from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1
-from ascend_mnist.npu.device import CPU, Device
-from ascend_mnist.npu.proof import offload_problem
+from ascend_mnist.runtime.device import CPU, Device
+from ascend_mnist.runtime.proof import offload_problem
 from tests.graphs import load, ops
 from tests.helpers import FROZEN, assert_whole, call, cli, digests, manifest
 from tests.standins.card import HAS_ADAPTER, Card

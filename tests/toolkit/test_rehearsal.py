@@ -12,11 +12,11 @@ from tensorflow.python.ops import control_flow_util
 
 import ascend_mnist.distributed as hvd
 from ascend_mnist.npu import api
-from ascend_mnist.npu.device import CPU
 from ascend_mnist.npu.hooks import SessionHooks
 from ascend_mnist.npu.rehearsal import Rehearsal
 from ascend_mnist.npu.restrictions import restriction_on_call
-from ascend_mnist.npu.session import ToolkitSession, open_session
+from ascend_mnist.runtime.device import CPU
+from ascend_mnist.runtime.session import ToolkitSession, open_session
 from tests import training_styles
 from tests.standins.card import HAS_ADAPTER, write_op_list
 

@@ -14,6 +14,7 @@ import types
 from typing import Any, NoReturn
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.runtime.device import REHEARSED
 
 _PACKAGES = ("npu_bridge", "npu_device", "hccl")
 _RANKS = "get_rank_id get_rank_size get_local_rank_id get_local_rank_size"
@@ -72,19 +73,14 @@ _MISSING_IN_NPU_INIT = """keras_to_npu npu_rnn npu_strategy npu_plugin npu_cpu_o
 
 def install() -> None:
     """Hides any real adapter too, since importing that would move every session to the NPU."""
-    if not is_installed():
-        sys.meta_path.insert(0, _Importer())
-
-
-def is_installed() -> bool:
-    return any(isinstance(finder, _Importer) for finder in sys.meta_path)
+    sys.meta_path.insert(0, _Importer())
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
         if name.partition(".")[0] not in _PACKAGES:
             return None
-        return importlib.machinery.ModuleSpec(name, self, is_package=True)
+        return importlib.machinery.ModuleSpec(name, self, origin=REHEARSED, is_package=True)
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> types.ModuleType:
         return _Module(spec.name)

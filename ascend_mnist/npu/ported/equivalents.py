@@ -1,6 +1,6 @@
 """What each of the adapters' names does in a rehearsal. The names and arguments are Huawei's.
 
-Settings for the card are accepted and have no effect. Collective ops go through `distributed`,
+Settings for the card are accepted and have no effect. Collective ops go through horovod.py,
 so that a rehearsal of several cards checks them.
 """
 
@@ -15,8 +15,8 @@ from typing import Any, Callable
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
-from ascend_mnist import distributed
-from ascend_mnist.npu.session import adapter_options
+from ascend_mnist.npu import horovod, ranks
+from ascend_mnist.runtime.session import adapter_options
 
 # The modules that Huawei's npu_init imports, on which scripts rely after `import *`.
 _MODULES = {
@@ -178,13 +178,13 @@ def _of_any_group(function: Callable[[], int]) -> Callable[..., int]:
     return lambda group="": function()
 
 
-get_rank_id, get_rank_size = _of_any_group(distributed.rank), _of_any_group(distributed.size)
-get_local_rank_id = _of_any_group(distributed.local_rank)
-get_local_rank_size = _of_any_group(distributed.local_size)
+get_rank_id, get_rank_size = _of_any_group(ranks.rank), _of_any_group(ranks.size)
+get_local_rank_id = _of_any_group(ranks.local_rank)
+get_local_rank_size = _of_any_group(ranks.local_size)
 
 
 def NPUDistributedOptimizer(optimizer: Any, *_: Any, **__: Any) -> Any:
-    return distributed.DistributedOptimizer(optimizer)
+    return horovod.DistributedOptimizer(optimizer)
 
 
 KerasDistributeOptimizer = npu_distributed_optimizer_wrapper = NPUDistributedOptimizer
@@ -197,11 +197,11 @@ def NPUOptimizer(
 
 
 def allreduce(tensor: Any, average: bool = True) -> Any:
-    return distributed.allreduce(tensor, average=average)
+    return horovod.allreduce(tensor, average=average)
 
 
 def hccl_allreduce(tensor: Any, reduction: str, *_: Any, **__: Any) -> Any:
-    return distributed.allreduce(tensor, op=reduction)
+    return horovod.allreduce(tensor, op=reduction)
 
 
 def npu_allreduce(values: Any, reduction: str = "mean", *_: Any, **__: Any) -> Any:
@@ -209,12 +209,12 @@ def npu_allreduce(values: Any, reduction: str = "mean", *_: Any, **__: Any) -> A
 
 
 def allgather(tensor: Any, rank_size: int, *_: Any, **__: Any) -> tf.Tensor:
-    return distributed.allgather(tensor)
+    return horovod.allgather(tensor)
 
 
 def broadcast(tensor: Any, root_rank: int, *_: Any, **__: Any) -> list[tf.Tensor]:
     """Takes and returns a list."""
-    return [distributed.broadcast(each, root_rank) for each in tensor]
+    return [horovod.broadcast(each, root_rank) for each in tensor]
 
 
 broadcast_variables = _nothing  # for eager code, which a rehearsal does not watch
@@ -231,14 +231,16 @@ class NPUBroadcastGlobalVariablesHook(tf.train.SessionRunHook):
         self._root_rank = root_rank
 
     def begin(self) -> None:
-        self._op = distributed.broadcast_variables(tf.trainable_variables(), self._root_rank)
+        self._op = horovod.broadcast_variables(tf.trainable_variables(), self._root_rank)
 
     def after_create_session(self, session: tf.Session, coord: Any) -> None:
         session.run(self._op)
 
 
 def NPUBroadcastGlobalVariablesCallback(root_rank: int) -> Any:
-    return distributed.callbacks.BroadcastGlobalVariablesCallback(root_rank)
+    from ascend_mnist.npu import horovod_keras  # late, as it imports Keras
+
+    return horovod_keras.BroadcastGlobalVariablesCallback(root_rank)
 
 
 def npu_hooks_append(hooks_list: Any = ()) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.distributed.ops import allreduce, broadcast_variables
+from ascend_mnist.npu.horovod import allreduce, broadcast_variables
 from ascend_mnist.npu.ranks import size
 
 __all__ = ["BroadcastGlobalVariablesCallback", "MetricAverageCallback"]

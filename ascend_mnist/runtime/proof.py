@@ -7,8 +7,7 @@ from typing import Any, Iterable
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError
-from ascend_mnist.npu.calls import HEAVY_OP
-from ascend_mnist.npu.device import Device, cancel_abort_hint
+from ascend_mnist.runtime.device import HEAVY_OP, Device, cancel_abort_hint
 
 
 def run_and_prove(

@@ -10,8 +10,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ascend_mnist.npu.ranks import local_rank, local_size, rank, size
-
 __all__ = [
     "Average",
     "BroadcastGlobalVariablesCallback",
@@ -37,9 +35,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ascend_mnist.distributed import callbacks
-    from ascend_mnist.distributed.callbacks import BroadcastGlobalVariablesCallback
-    from ascend_mnist.distributed.ops import (
+    from ascend_mnist.npu import horovod_keras as callbacks
+    from ascend_mnist.npu.api import init, shutdown
+    from ascend_mnist.npu.horovod import (
         Average,
         BroadcastGlobalVariablesHook,
         Compression,
@@ -54,18 +52,22 @@ if TYPE_CHECKING:
         broadcast_global_variables,
         broadcast_variables,
     )
-    from ascend_mnist.npu.api import init, shutdown
+    from ascend_mnist.npu.horovod_keras import BroadcastGlobalVariablesCallback
+    from ascend_mnist.npu.ranks import local_rank, local_size, rank, size
 else:
+    _HOMES = {  # in npu/. All other names are in horovod.py
+        **dict.fromkeys(["init", "shutdown"], "api"),
+        **dict.fromkeys(["local_rank", "local_size", "rank", "size"], "ranks"),
+        **dict.fromkeys(["BroadcastGlobalVariablesCallback", "callbacks"], "horovod_keras"),
+    }
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(
                 f"{__name__} has no {name!r}. It has these names: {', '.join(__all__)}"
             )
-        if name in ("init", "shutdown"):
-            return getattr(importlib.import_module("ascend_mnist.npu.api"), name)
-        importlib.import_module("tensorflow")  # first, as that may install hooks that need ours
-        if name == "callbacks":
-            return importlib.import_module(f"{__name__}.callbacks")
-        home = "callbacks" if name.endswith("Callback") else "ops"
-        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        home = _HOMES.get(name, "horovod")
+        if home.startswith("horovod"):
+            importlib.import_module("tensorflow")  # first, as that may install hooks that need ours
+        module = importlib.import_module(f"ascend_mnist.npu.{home}")
+        return module if name == "callbacks" else getattr(module, name)

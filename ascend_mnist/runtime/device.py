@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.npu import ported
 from ascend_mnist.runtime.startup import installed_version, load_tensorflow
 
 DEVICES = ("auto", "cpu", "npu")
@@ -32,10 +31,13 @@ PRECISION_MODES = (
     "must_keep_origin_dtype",
 )
 ADAPTERS = ("npu_bridge", "npu_device")
+REHEARSED = "rehearsal"  # the origin of the CPU equivalents, which have the adapters' names
 ADAPTER_VERSIONS = (
     "npu_bridge needs TensorFlow 1.15 on Python 3.7, "
     "and npu_device needs TensorFlow 2.6.5 on Python 3.7 to 3.9"
 )
+# The ops that must not stay on the host, whose kernels also have names such as _FusedConv2D.
+HEAVY_OP = re.compile("Conv[23]D|DepthwiseConv|MatMul|Einsum|Apply")
 _ABORT_HINT = (
     "The process was cut short before any step was proved on the NPU. "
     "The adapter aborts it when there is no usable card.\n"
@@ -104,11 +106,10 @@ def require_precision_mode(precision_mode: str | None, training: bool) -> None:
 
 
 def _installed_adapter() -> str | None:
-    if ported.is_installed():  # a rehearsal's CPU equivalents go by the same names
-        return None
     # CANN can put both on the path.
     adapters = reversed(ADAPTERS) if installed_version() >= (2,) else ADAPTERS
-    return next((name for name in adapters if importlib.util.find_spec(name)), None)
+    specs = filter(None, map(importlib.util.find_spec, adapters))
+    return next((spec.name for spec in specs if spec.origin != REHEARSED), None)
 
 
 @functools.lru_cache(maxsize=None)

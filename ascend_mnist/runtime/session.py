@@ -9,7 +9,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from ascend_mnist.errors import CommandError
-from ascend_mnist.npu.device import ADAPTERS, CPU, Device, explanation
+from ascend_mnist.runtime.device import ADAPTERS, CPU, Device, explanation
 
 
 class ToolkitSession(tf.Session):
