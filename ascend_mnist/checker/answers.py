@@ -8,7 +8,7 @@ import numpy as np
 
 from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import RUN_FIX, Finding, error, fix_or, warning
-from ascend_mnist.float16.blame import first_overflows
+from ascend_mnist.float16.blame import finite_range, first_overflows
 from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph, reachable
@@ -94,9 +94,9 @@ def weights(graph: Graph) -> list[Finding]:
     computed = graph.descendants(input_shapes(graph))
     too_large = {}
     for node in graph.of_type("Const"):
-        largest = _largest(const_value(node)) if dtype_of(node).is_floating else 0
-        if largest > FLOAT16_MAX and _is_rounded(graph, node.name, computed):
-            too_large[node.name] = largest
+        low, high = finite_range(const_value(node)) if dtype_of(node).is_floating else (0, 0)
+        if max(high, -low) > FLOAT16_MAX and _is_rounded(graph, node.name, computed):
+            too_large[node.name] = max(high, -low)
     return _overflows(too_large, "Constants reach {:.3g}")
 
 
@@ -118,7 +118,7 @@ def ids(graph: Graph) -> list[Finding]:
     )
     advice = fix_or("Give the ids an int32 input of their own.", "Run fix, which makes ids int32.")
     casts = find_float_ids(graph)
-    computed = graph.value_descendants(input_shapes(graph)) if casts else ()
+    computed = graph.computed() if casts else ()
     return [warning(cast.name, reason, advice) for cast in casts if cast.name in computed]
 
 
@@ -146,7 +146,7 @@ def _require_short_run(graph: Graph, imported: Imported, multiply_adds: int | No
         raise CommandError("The graph has a loop, which may never end on made-up inputs.")
     if (multiply_adds or 0) > _MOST_MULTIPLY_ADDS:
         raise CommandError(f"It is past the limit of {_MOST_MULTIPLY_ADDS:,} multiply-adds.")
-    computed = graph.value_descendants(input_shapes(graph))
+    computed = graph.computed()
     tensors = [tensor for name in computed for tensor in imported.tensors(name)[:1]]
     total = sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors)
     require_at_most(total, _MOST_ACTIVATION_BYTES, "The activations")
@@ -176,10 +176,3 @@ def _overflows(largest: dict[str, float], cause: str) -> list[Finding]:
     reason = cause.format(max(largest.values(), default=0))
     reason += ", past float16's 65,504. The chip will probably give wrong answers."
     return [warning(name, reason, _ADVICE) for name in largest]
-
-
-def _largest(values: np.ndarray) -> float:
-    """Infinity is left out: float16 has it too, and masks use it on purpose."""
-    values = values.astype(np.float32) if values.itemsize < 4 else values  # for bfloat16
-    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    return largest if np.isfinite(largest) else _largest(values[np.isfinite(values)])

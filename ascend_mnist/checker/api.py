@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Iterator, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
@@ -53,23 +53,17 @@ def check(
     there is no graph to judge, or if an argument is unusable.
     """
     shapes = parse_input_shape(input_shape)
-    if isinstance(graph, tf.GraphDef):
-        return check_graph(graph, target, shapes, soc_version=soc_version, layers=layers)
-    if not isinstance(graph, (str, os.PathLike)):
+    path, is_text = Path("model.pb"), False
+    if isinstance(graph, (str, os.PathLike)):
+        path = Path(graph)
+        graph, is_text = read_graph_def(path)
+    elif not isinstance(graph, tf.GraphDef):
         raise InputError(
             f"check takes the path of a frozen graph, not a {type(graph).__name__}.\n"
             'To freeze a live model, call: ascend_mnist.fix(model, "model.pb")'
         )
-    path = Path(graph)
-    graph_def, is_text = read_graph_def(path)
     return check_graph(
-        graph_def,
-        target,
-        shapes,
-        soc_version=soc_version,
-        path=path,
-        is_text=is_text,
-        layers=layers,
+        graph, target, shapes, soc_version=soc_version, path=path, is_text=is_text, layers=layers
     )
 
 
@@ -106,7 +100,14 @@ def check_graph(
     graph = _with_given_inputs(graph, given_shapes or {})
     switches = {} if miscounted else inference_settings(graph)
     findings += [*miscounted, *structure.inputs(graph, target, switches)]
-    findings += _findings_from_nodes(graph, chip, path)
+    findings += kernels.unknown_ops(graph)
+    findings += structure.functions(graph, path.parent)
+    findings += structure.v1_control_flow(graph)
+    findings += structure.attributes(graph)
+    findings += structure.blank_constants(graph, chip)
+    findings += structure.norm_scopes(graph)
+    findings += answers.variables(graph)
+    findings += answers.weights(graph)
 
     as_converted = with_open_batches_at(graph, 1)
     imported = Imported(as_converted)
@@ -114,7 +115,11 @@ def check_graph(
     if not miscounted:  # these rules take each op's inputs for granted
         findings += answers.training_mode(graph, switches)
         findings += answers.labels(graph, are_outputs_chosen=bool(outputs))
-        findings += _findings_from_tensors(graph, imported, chip)
+        findings += structure.outputs(graph, imported)
+        findings += kernels.missing_kernels(graph, chip)
+        findings += kernels.op_limits(graph, imported, chip)
+        findings += kernels.empty_tensors(graph, imported)
+        findings += answers.ids(graph)
         starts = data_dependent_nodes(graph, imported)
         ends = outputs_before_nms(graph, imported) if starts or nms_nodes(graph) else []
         cut = _cut_advice(ends, path, chip, target, given_shapes)
@@ -122,8 +127,8 @@ def check_graph(
         if cut and not starts:
             notes.append(f"The graph holds NMS, whose order float16 can change. {cut}")
         findings += structure.omg_limits(graph, imported) if target == "omg" else ()
-    if not _has_errors(findings):
-        findings += _tensorflow_errors(graph, imported)
+    if imported.failure and not _has_errors(findings):
+        findings.append(_import_error(graph, imported.failure))
     multiply_adds = count_multiply_adds(graph, imported)
     inputs = [replace(i, shape=()) if i.name in switches else i for i in graph_inputs(graph)]
     if not _has_errors(findings):
@@ -152,25 +157,6 @@ def check_graph(
     )
 
 
-def _findings_from_nodes(graph: Graph, chip: Chip, path: Path) -> Iterator[Finding]:
-    yield from kernels.unknown_ops(graph)
-    yield from structure.functions(graph, (path.parent / structure.FUNCTION_FILE).exists())
-    yield from structure.v1_control_flow(graph)
-    yield from structure.attributes(graph)
-    yield from structure.blank_constants(graph, chip)
-    yield from structure.norm_scopes(graph)
-    yield from answers.variables(graph)
-    yield from answers.weights(graph)
-
-
-def _findings_from_tensors(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]:
-    yield from structure.outputs(graph, imported)
-    yield from kernels.missing_kernels(graph, chip)
-    yield from kernels.op_limits(graph, imported, chip)
-    yield from kernels.empty_tensors(graph, imported)
-    yield from answers.ids(graph)
-
-
 def _cut_advice(
     outputs: list[str], path: Path, chip: Chip, target: str, shapes: Mapping[str, Shape] | None
 ) -> str:
@@ -187,16 +173,13 @@ def _has_errors(findings: list[Finding]) -> bool:
     return any(finding.level == "error" for finding in findings)
 
 
-def _tensorflow_errors(graph: Graph, with_batch_of_one: Imported) -> Iterator[Finding]:
-    if with_batch_of_one.failure is None:
-        return
+def _import_error(graph: Graph, with_batch_of_one: str) -> Finding:
     own_failure = Imported(graph).failure
     if own_failure:
         reason = f"TensorFlow itself refuses the graph: {own_failure}"
-        yield error(None, reason, "Check --input_shape, or export the graph again.", "E19999")
-    else:
-        reason = f"The graph does not work with a batch of 1: {with_batch_of_one.failure}"
-        yield error(None, reason, "Give its real batch size with --input_shape.", "E19999")
+        return error(None, reason, "Check --input_shape, or export the graph again.", "E19999")
+    reason = f"The graph does not work with a batch of 1: {with_batch_of_one}"
+    return error(None, reason, "Give its real batch size with --input_shape.", "E19999")
 
 
 def _with_given_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:

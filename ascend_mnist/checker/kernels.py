@@ -14,7 +14,6 @@ from ascend_mnist.findings import NO_KERNEL, Finding, error, fix_or, warning
 from ascend_mnist.graph.data_dependent import unfoldable_ranges
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.inputs import input_shapes
 from ascend_mnist.graph.nodes import attribute, is_channels_first, shape_from, writes_variable
 from ascend_mnist.graph.ops import BATCH_NORMS, CONVOLUTIONS, LAYERS, VARIABLES
 from ascend_mnist.graph.safety import with_functions
@@ -40,6 +39,7 @@ _FAMILIES_WITH_BFLOAT16 = ("910B", "A3", "950")  # the 310B has it for only 13 o
 _NO_BOOL_ON_AI_CORE = ("Unpack", "Gather", "Pad", "PadV2", "MirrorPad", "SelectV2")
 _FAMILIES_WITH_KERNEL_511 = ("310B", "910B", "A3", "950")
 _FAMILIES_WITH_FIXED_SHAPES = ("310", "310B")
+_UNCHECKED = "CANN 8.1 allows that, so it will probably convert, but it may fail to compile."
 _SMALLER = "If it does, use several smaller layers in its place."
 
 
@@ -68,7 +68,7 @@ def unknown_ops(graph: Graph) -> Iterator[Finding]:
 
 def nodes_on_chip(graph: Graph) -> list[tf.NodeDef]:
     """Lists the nodes that compute on the inputs' values. atc folds the others."""
-    computed = graph.value_descendants(input_shapes(graph))
+    computed = graph.computed()
     return [node for node in graph if node.name in computed]
 
 
@@ -214,10 +214,12 @@ def op_limits(graph: Graph, imported: Imported, chip: Chip) -> Iterator[Finding]
             reason = f"atc ignores or refuses EXPLICIT padding on {node.op}."
             advice = fix_or("Pad or crop in a layer of its own, and use VALID.")
             yield error(node.name, reason, advice)
+        stride = 1 if window.output == [1, 1] else max(window.strides)
         if node.op in CONVOLUTIONS:
             yield from _convolution(node, window, chip)
-        elif node.op == "MaxPool" and chip.family != "950":
-            yield from _max_pool(node, window)
+        elif node.op == "MaxPool" and chip.family != "950" and stride > 63:
+            reason = f"MaxPool's stride is {stride}, and Huawei documents up to 63. {_UNCHECKED}"
+            yield warning(node.name, reason, _SMALLER, "E20001")
     for node in graph.of_type("BatchMatMul", "BatchMatMulV2"):
         if len(imported.shape(node.name) or ()) > 6:
             reason = f"Huawei allows {node.op} 6 dimensions. With more, it will probably fail."
@@ -247,30 +249,14 @@ def _convolution(node: tf.NodeDef, window: _Window, chip: Chip) -> Iterator[Find
             )
             yield warning(node.name, reason, _SMALLER)
 
-    if is_transposed:
-        if window.output[0] > 200_000:
-            reason = f"{node.op}'s output is higher than the limit of 200,000."
-            yield error(node.name, reason, "Use a smaller input.", NO_KERNEL)
-        return
-    for what, size, limit in (
-        ("higher", window.input[0], 100_000),
-        ("wider", window.input[1], 4096),
-    ):
-        if size > limit:
-            reason = (
-                f"A convolution's input is {what} than Huawei's documented {limit:,}. "
-                "CANN 8.1 allows that, so it will probably convert, but it may fail to compile."
-            )
-            yield warning(node.name, reason, "If it does, feed the input in pieces.", "E20001")
-
-
-def _max_pool(node: tf.NodeDef, window: _Window) -> Iterator[Finding]:
-    if max(window.strides) > 63 and window.output != [1, 1]:
-        reason = (
-            f"MaxPool's stride is {max(window.strides)}, and Huawei documents up to 63. "
-            "CANN 8.1 does not check that, so it will probably convert, but it may fail to compile."
-        )
-        yield warning(node.name, reason, _SMALLER, "E20001")
+    if is_transposed and window.output[0] > 200_000:
+        reason = f"{node.op}'s output is higher than the limit of 200,000."
+        yield error(node.name, reason, "Use a smaller input.", NO_KERNEL)
+    for what, size, limit in zip(("higher", "wider"), window.input, (100_000, 4096)):
+        if size > limit and not is_transposed:
+            reason = f"A convolution's input is {what} than Huawei's documented {limit:,}."
+            advice = "If it does, feed the input in pieces."
+            yield warning(node.name, f"{reason} {_UNCHECKED}", advice, "E20001")
 
 
 def _einsum(node: tf.NodeDef) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from ascend_mnist.chips import Chip
 from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.inputs import input_shapes, with_open_batches_at
+from ascend_mnist.graph.inputs import with_open_batches_at
 from ascend_mnist.graph.nodes import attribute, const_size, data_inputs, dtype_of, element_count
 from ascend_mnist.graph.ops import LAYERS, MATRIX_PRODUCTS, TRANSPOSED_CONVOLUTIONS
 from ascend_mnist.tensors import Shape
@@ -34,7 +34,7 @@ class Layer:
 def list_layers(graph: Graph, chip: Chip, imported: Imported | None = None) -> list[Layer]:
     """Lists the inputs and the nodes that compute on them, in the order in which they run."""
     imported = imported or Imported(with_open_batches_at(graph, 1))
-    computed = graph.value_descendants(input_shapes(graph))
+    computed = graph.computed()
     seen = set(computed)
 
     def new_weights(node: tf.NodeDef) -> int:

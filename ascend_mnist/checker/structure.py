@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 from typing import Container, Iterator
 
 import tensorflow.compat.v1 as tf
@@ -190,10 +191,10 @@ def v1_control_flow(graph: Graph) -> Iterator[Finding]:
             yield warning(node.name, reason, fix_or(_V1_ROUTE, _FIX_BRANCH))
 
 
-def functions(graph: Graph, has_function_file: bool) -> Iterator[Finding]:
+def functions(graph: Graph, folder: Path) -> Iterator[Finding]:
     """atc never reads the functions in a .pb. It looks for them in a file beside it."""
     for node in function_calls(graph):
-        if has_function_file:
+        if (folder / FUNCTION_FILE).exists():
             reason = (
                 f"atc reads the function of {node.op} from {FUNCTION_FILE}. "
                 "It should convert, if that file was made from this graph."
@@ -226,7 +227,7 @@ def omg_limits(graph: Graph, imported: Imported) -> Iterator[Finding]:
         if graph[node.input[1]].name in variable:
             yield error(node.name, "omg needs a constant filter.", "Use atc.", "filter refused")
 
-    broadcasts = {found.node.name for found in find_5d_broadcasts(graph, imported)}
+    broadcasts = find_5d_broadcasts(graph, imported)
     for node in graph:
         if node.name in broadcasts:
             reason = "omg cannot broadcast between 5-D tensors."

@@ -13,15 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.graph.ops import (
-    CALLS,
-    FUNCTIONAL_CONTROL_FLOW,
-    IDENTITIES,
-    PLACEHOLDERS,
-    RESHAPES,
-    SHAPE_OPS,
-    V1_CONTROL_FLOW,
-)
+from ascend_mnist.graph import ops
 
 DEFAULT_SOC_VERSION = "Ascend310"
 
@@ -40,8 +32,8 @@ _FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in nam
 _ANY_950 = re.compile(r"Ascend(950PR|950DT|350)_[0-9][0-9A-Za-z]{3,4}")  # there are dozens
 # The compiler removes or rewrites these, so they run with no kernel of their own.
 _NEED_NO_KERNEL = (
-    *(*PLACEHOLDERS, *IDENTITIES, *RESHAPES, *SHAPE_OPS),
-    *(*V1_CONTROL_FLOW, *FUNCTIONAL_CONTROL_FLOW, *CALLS),
+    *(*ops.PLACEHOLDERS, *ops.IDENTITIES, *ops.RESHAPES, *ops.SHAPE_OPS),
+    *(*ops.V1_CONTROL_FLOW, *ops.FUNCTIONAL_CONTROL_FLOW, *ops.CALLS),
     *("Const", "NoOp", "ControlTrigger", "Einsum", "Bitcast"),
 )
 

@@ -66,7 +66,7 @@ def first_overflows(graph: Graph, imported: Imported, feed: Feed) -> dict[str, f
     makers = {place.tensor: place.makers for place in places}
     found = {}
     for tensor, values in _values_of(imported, list(makers), [feed]):
-        low, high = _range(values)
+        low, high = finite_range(values)
         if max(high, -low) > FLOAT16_MAX:
             found[tensor] = max(high, -low)
     later = graph.descendants(p.reader for p in places if p.reader and p.tensor in found)
@@ -143,7 +143,7 @@ def _measure(
     ranges: dict[str, list[float]] = defaultdict(list)
     wanted, got = defaultdict(list), defaultdict(list)
     for tensor, values in _values_of(exact, tensors, feeds):
-        ranges[tensor] += _range(values)
+        ranges[tensor] += finite_range(values)
         wanted[tensor].append(_sample(values))
     for tensor, values in _values_of(simulated, tensors, feeds):
         got[tensor].append(_sample(values))
@@ -181,12 +181,13 @@ def _rounded_error(values: np.ndarray, wanted: np.ndarray) -> float:
     return float(share) if share < 1 else 1.0
 
 
-def _range(values: np.ndarray) -> tuple[float, float]:
-    """Infinity is left out: float16 has it too, and masks use it on purpose."""
+def finite_range(values: np.ndarray) -> tuple[float, float]:
+    """Returns the least and the largest value. Masks use infinity on purpose, so it is left out."""
+    values = values.astype(np.float32) if values.itemsize < 4 else values  # for bfloat16
     if not values.size:
         return 0.0, 0.0
     low, high = float(values.min()), float(values.max())
-    return (low, high) if np.isfinite(high - low) else _range(values[np.isfinite(values)])
+    return (low, high) if np.isfinite(high - low) else finite_range(values[np.isfinite(values)])
 
 
 def _values_of(

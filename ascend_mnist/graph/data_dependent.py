@@ -25,7 +25,7 @@ _MOST_SIZES = 16  # an input with more elements holds indices or data, and not a
 
 def data_dependent_nodes(graph: Graph, imported: Imported) -> list[tf.NodeDef]:
     """Lists the nodes at which sizes begin to depend on the data. `imported` has a fixed batch."""
-    computed = graph.value_descendants(input_shapes(graph))
+    computed = graph.computed()
     # The length of what a loop collects is the loop's own affair.
     of_loops = {name for loop in find_loops(graph) for name in loop.nodes}
     for size in graph.of_type("TensorArraySizeV3", "TensorListLength"):
@@ -50,8 +50,7 @@ def unfoldable_ranges(graph: Graph) -> list[tf.NodeDef]:
     reductions = graph.of_type("Max", "Min")
     if not reductions or not graph.of_type("Range"):
         return []
-    names = input_shapes(graph)
-    of_sizes = graph.descendants(names) - graph.value_descendants(names)
+    of_sizes = graph.descendants(input_shapes(graph)) - graph.computed()
     after = graph.value_descendants(node.name for node in reductions if node.name in of_sizes)
     return [n for n in graph.of_type("Range") if n.name in after and n.name in of_sizes]
 
@@ -74,7 +73,7 @@ def outputs_before_nms(graph: Graph, imported: Imported | None = None) -> list[s
     `imported`, which must have a fixed batch, saves importing the graph again.
     """
     imported = imported or Imported(with_open_batches_at(graph, 1))
-    computed = graph.value_descendants(input_shapes(graph))
+    computed = graph.computed()
     needed = graph.ancestors(graph.outputs) & computed
     starts = [*data_dependent_nodes(graph, imported), *nms_nodes(graph)]
     names = [node.name for node in starts if node.name in needed]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Any, Collection, Iterable, Iterator, NamedTuple
+from typing import Any, Collection, Iterable, NamedTuple
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import attribute, edge_to, node_name, with_inputs
+from ascend_mnist.graph.nodes import attribute, called_functions, edge_to, node_name, with_inputs
 from ascend_mnist.graph.ops import CALLS, PLACEHOLDERS
 from ascend_mnist.graph.safety import with_functions
 from ascend_mnist.runtime.internals import op_definition, run_grappler
@@ -44,15 +44,10 @@ def header_for(nodes: Iterable[tf.NodeDef], graph_def: tf.GraphDef) -> tf.GraphD
     header = tf.GraphDef(versions=graph_def.versions)
     if functions:
         for node in with_functions(nodes, graph_def.library):
-            for name in (node.op, *_function_names(node)):
+            for name in (node.op, *called_functions(node)):
                 if name in functions:
                     header.library.function.append(functions.pop(name))
     return header
-
-
-def _function_names(node: tf.NodeDef) -> Iterator[str]:
-    for value in node.attr.values():
-        yield from (function.name for function in (value.func, *value.list.func))
 
 
 def _without_calls(graph: Graph, calls: Collection[str]) -> Graph:

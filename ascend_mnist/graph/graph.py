@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.nodes import (
-    calls_function,
+    called_functions,
     const_value,
     data_inputs,
     edge_to,
@@ -104,6 +104,10 @@ class Graph:
             names, lambda name: (n.name for n in self.consumers(name) if n.op not in SHAPE_READERS)
         )
 
+    def computed(self) -> set[str]:
+        """Returns the inputs and the nodes that need their values. atc folds the other nodes."""
+        return self.value_descendants(node.name for node in self.of_type("Placeholder"))
+
     def results_read(self, name: str) -> list[str]:
         """Lists those of a node's tensors that other nodes read."""
         edges = (edge for node in self.consumers(name) for edge in data_inputs(node))
@@ -193,4 +197,4 @@ def _producers_first(nodes: dict[str, tf.NodeDef]) -> dict[str, tf.NodeDef]:
 
 def function_calls(graph: Graph) -> list[tf.NodeDef]:
     names = {function.signature.name for function in graph.header.library.function}
-    return [node for node in graph if node.op in names or calls_function(node)]
+    return [node for node in graph if node.op in names or called_functions(node)]

@@ -66,8 +66,9 @@ def is_channels_first(node: tf.NodeDef) -> bool:
     return bool(attribute(node, "data_format").s == b"NCHW")
 
 
-def calls_function(node: tf.NodeDef) -> bool:
-    return any(value.func.name or value.list.func for value in node.attr.values())
+def called_functions(node: tf.NodeDef) -> list[str]:
+    functions = (each for value in node.attr.values() for each in (value.func, *value.list.func))
+    return [function.name for function in functions if function.name]
 
 
 def is_random(node: tf.NodeDef) -> bool:

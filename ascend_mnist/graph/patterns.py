@@ -8,28 +8,26 @@ from typing import Iterable
 
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.graph import ops
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import attribute, const_shape, data_inputs
-from ascend_mnist.graph.ops import (
-    ADDS,
-    ARITHMETIC,
-    ELEMENTWISE,
-    GATHERS,
-    IDENTITIES,
-    INEQUALITIES,
-    JOINS,
-    MOVES,
-    SELECTS,
-    SPLITS,
-)
 from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.tensors import Shape
 
 _CARRIERS = ("Identity", "Enter")  # a recurrent layer may draw its noise once, outside its loop
 _NORM_SCOPE = re.compile(r"(?<![^/])(moments|batchnorm)(_\d+)?/")  # atc ignores the number
 FLOAT16_INTEGERS = 2048  # float16 holds every integer up to this one
-_KEEP_IDS = (*IDENTITIES, *MOVES, *SPLITS, *JOINS, *ARITHMETIC, *SELECTS, "ClipByValue", "FloorMod")
+_KEEP_IDS = (
+    *ops.IDENTITIES,
+    *ops.MOVES,
+    *ops.SPLITS,
+    *ops.JOINS,
+    *ops.ARITHMETIC,
+    *ops.SELECTS,
+    "ClipByValue",
+    "FloorMod",
+)
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,10 @@ class Mask:
 def find_masks(graph: Graph) -> list[Mask]:
     """Finds the masks of dropout: floor(keep + noise), noise >= rate, or noise < keep."""
     found = []
-    for node in graph.of_type("Floor", *INEQUALITIES):
+    for node in graph.of_type("Floor", *ops.INEQUALITIES):
         test = graph[node.input[0]] if node.op == "Floor" else node
         operands = data_inputs(test)
-        if len(operands) != 2 or (node.op == "Floor" and test.op not in ADDS):
+        if len(operands) != 2 or (node.op == "Floor" and test.op not in ops.ADDS):
             continue
         for side in (0, 1):
             noise = _unit_noise(graph, operands[side])
@@ -72,7 +70,7 @@ def masked_nodes(graph: Graph, mask: Mask) -> list[tuple[tf.NodeDef, str]]:
                 carriers.append(node.name)
             elif node.op == "Mul":
                 masked.append((node, inputs[graph[inputs[0]].name == name]))
-            elif node.op in SELECTS and _is_zero(graph, inputs[2]):
+            elif node.op in ops.SELECTS and _is_zero(graph, inputs[2]):
                 masked.append((node, inputs[1]))
     return masked
 
@@ -81,8 +79,8 @@ def _unit_noise(graph: Graph, tensor: str) -> str | None:
     """Returns the random node, if the tensor is uniform from 0 to 1: noise * (max - min) + min."""
     node = graph.source(tensor, _CARRIERS)
     neutral_operands = []
-    for ops, neutral in ((ADDS, 0), (("Mul",), 1)):
-        if node.op in ops and len(data_inputs(node)) == 2:
+    for family, neutral in ((ops.ADDS, 0), (("Mul",), 1)):
+        if node.op in family and len(data_inputs(node)) == 2:
             neutral_operands.append((node.input[1], neutral))
             node = graph.source(node.input[0])
     if "RandomUniform" not in node.op or "Int" in node.op:
@@ -95,21 +93,13 @@ def _is_zero(graph: Graph, tensor: str) -> bool:
     return graph[tensor].op == "ZerosLike" or scalar_value(graph, tensor) == 0
 
 
-@dataclass(frozen=True)
-class Broadcast:
-    node: tf.NodeDef
-    operands: tuple[Shape, Shape]  # both padded to five dimensions
-    result: Shape
-    result_type: tf.DType
-
-
-def find_5d_broadcasts(graph: Graph, imported: Imported) -> list[Broadcast]:
-    found = []
-    for node in graph.of_type(*ELEMENTWISE):
+def find_5d_broadcasts(graph: Graph, imported: Imported) -> dict[str, list[Shape]]:
+    """Returns each such node with the 5-D shapes of its two operands and its result."""
+    found = {}
+    for node in graph.of_type(*ops.ELEMENTWISE):
         a, b, result = (imported.shape(edge) for edge in (*node.input[:2], node.name))
         if a and b and result and len(result) == 5 and a != b:  # a scalar needs no broadcast
-            operands = ((1,) * (5 - len(a)) + a, (1,) * (5 - len(b)) + b)
-            found.append(Broadcast(node, operands, result, imported.tensors(node.name)[0].dtype))
+            found[node.name] = [(1,) * (5 - len(shape)) + shape for shape in (a, b, result)]
     return found
 
 
@@ -142,7 +132,7 @@ def find_float_ids(graph: Graph) -> list[tf.NodeDef]:
         passes_ids = node.op in (*_KEEP_IDS, "Cast") and not is_from_float(node)
         return data_inputs(node) if passes_ids else []
 
-    lookups = graph.of_type(*GATHERS, "OneHot")
+    lookups = graph.of_type(*ops.GATHERS, "OneHot")
     indices = [
         node.input[0 if node.op == "OneHot" else 1]
         for node in lookups

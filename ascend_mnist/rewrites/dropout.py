@@ -27,7 +27,7 @@ def remove_dropout(graph: Graph, notes: Notes) -> Graph:
     masks = find_masks(graph)
     if not masks:
         return graph
-    data = graph.value_descendants(node.name for node in graph.of_type("Placeholder"))
+    data = graph.computed()
     nodes: list[tf.NodeDef] = []
     for mask in masks:
         keep = mask.keep_probability(graph)

@@ -9,9 +9,14 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.nodes import data_inputs, edge_to, new_const, node_name, port, with_inputs
-
-GIVE_SIZES = "Give every size of the inputs with --input_shape."
+from ascend_mnist.graph.nodes import (
+    data_inputs,
+    new_const,
+    node_name,
+    plain_edge,
+    port,
+    renamed_edge,
+)
 
 
 @dataclass(frozen=True)
@@ -29,19 +34,16 @@ def traced(
     """
     with tf.Graph().as_default() as scratch:
         tensors = [tf.placeholder(dtype) for _, dtype in inputs]
-        results = [tf.identity(result) for result in tf.nest.flatten(function(*tensors))]
+        first, *others = tf.nest.flatten(function(*tensors))
+        first = first if len(first.op.outputs) == 1 else tf.identity(first)
     given = {tensor.op.name: edge for tensor, (edge, _) in zip(tensors, inputs)}
     nodes = [node for node in scratch.as_graph_def().node if node.name not in given]
     names = {node.name: graph.unused_name(f"{name}/{node.name}") for node in nodes}
-    names[results[0].op.name] = name
-
-    def renamed(edge: str) -> str:
-        return given.get(edge) or edge_to(names[node_name(edge)], port(edge))
-
-    copies = [with_inputs(node, map(renamed, data_inputs(node))) for node in nodes]
-    for copy in copies:
-        copy.name = names[copy.name]
-    return copies, [names[result.op.name] for result in results]
+    names[first.op.name] = name
+    for node in nodes:
+        node.name = names[node.name]
+        node.input[:] = [given.get(edge) or renamed_edge(edge, names) for edge in node.input]
+    return nodes, [name, *(plain_edge(renamed_edge(each.name, names)) for each in others)]
 
 
 def replace_with_constants(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, Callable, Sequence
+from functools import partial
+from typing import Any, Callable, List, Mapping, Sequence, Tuple
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -11,25 +11,21 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.graph.control_flow import outside_control_flow
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
-from ascend_mnist.graph.nodes import (
-    attribute,
-    control_inputs,
-    data_inputs,
-    is_channels_first,
-    new_const,
-    new_node,
-    type_attr,
-    with_inputs,
-)
-from ascend_mnist.graph.patterns import Broadcast, find_5d_broadcasts
-from ascend_mnist.rewrites.edits import GIVE_SIZES, Notes, traced
+from ascend_mnist.graph.nodes import attribute, data_inputs, is_channels_first, new_node
+from ascend_mnist.graph.ops import ELEMENTWISE
+from ascend_mnist.graph.patterns import find_5d_broadcasts
+from ascend_mnist.graph.runner import add_op
+from ascend_mnist.rewrites.edits import Notes, traced
 from ascend_mnist.rewrites.loops.unroll import MOST_STEPS
 from ascend_mnist.rewrites.shape_inference import Inference, Inferred, infer
 from ascend_mnist.tensors import Shape
 
+_GIVE_SIZES = "Give every size of the inputs with --input_shape."
 _BLOCKS = ("BlockLSTM", "BlockLSTMV2")
 _FUSED = ("_FusedConv2D", "_FusedMatMul")
 _ACTIVATIONS = {b"Relu": tf.nn.relu, b"Relu6": tf.nn.relu6, b"Elu": tf.nn.elu}
+
+Pieces = List[Tuple[np.ndarray, np.ndarray]]  # the begin and size of each. -1 means all the rest
 
 
 def lower_ops(graph: Graph, notes: Notes, keep_block_lstm: bool = False) -> Graph:
@@ -42,26 +38,23 @@ def lower_ops(graph: Graph, notes: Notes, keep_block_lstm: bool = False) -> Grap
     if not wanted:
         return graph
     inferred = infer(graph)
-    nodes, reroute = [], {}
-    for node in wanted:
-        if keep_block_lstm and _maps_to_dynamic_rnn(node, inferred):
+    functions = {n.name: partial(_LOWERINGS[n.op], n) for n in wanted if n.op in _LOWERINGS}
+    for node in (node for node in wanted if node.op in _BLOCKS):
+        length, shape = inferred[node.input[0]].value, inferred[node.input[1]].shape
+        steps = shape[0] if shape else None
+        # atc's parser drops the weights of peepholes. Clipping and unused steps are left to us too.
+        has_options = attribute(node, "use_peephole").b or attribute(node, "cell_clip").f > 0
+        uses_all_steps = length is None or steps in (None, length.item())
+        if keep_block_lstm and node.op == "BlockLSTM" and uses_all_steps and not has_options:
             continue
-        if node.op in _BLOCKS:
-            function = _unrolled_block(node, inferred)
+        if length is not None and isinstance(steps, int) and 0 <= length <= steps <= MOST_STEPS:
+            functions[node.name] = partial(_lstm_block, node, steps, int(length))
         else:
-            function = functools.partial(_LOWERINGS[node.op], node)
-        if function is None:
             notes.skipped[node.name] = (
                 "The LSTM was not unrolled. Its number of steps is not fixed, "
                 f"or is past the limit of {MOST_STEPS:,}."
             )
-            continue
-        dtype = attribute(node, "T").type or tf.float32
-        inputs = [(edge, inferred[edge].dtype or dtype) for edge in data_inputs(node)]
-        added, results = traced(graph, node.name, function, inputs)
-        nodes += added
-        reroute.update({(node.name, index): edge for index, edge in enumerate(results) if index})
-    return graph.edited(nodes, reroute)
+    return _replaced(graph, functions, inferred)
 
 
 def remove_empty_pieces(graph: Graph) -> Graph:
@@ -70,39 +63,83 @@ def remove_empty_pieces(graph: Graph) -> Graph:
     In atc only a constant may be empty, even if nothing reads it.
     """
     sizes = (graph.constant(node.input[1]) for node in graph.of_type("SplitV"))
-    if not any(value is not None and (value <= 0).any() for value in sizes):
-        return graph
-    return replace_split_v(graph, Notes(), only_empty=True)
+    may_be_empty = any(value is not None and (value <= 0).any() for value in sizes)
+    return replace_split_v(graph, Notes(), only_empty=True) if may_be_empty else graph
 
 
 def replace_split_v(graph: Graph, notes: Notes, only_empty: bool = False) -> Graph:
-    """SplitV -> one Slice for each part. Skips unknown sizes, and a SplitV that is an output."""
-    splits = [n for n in outside_control_flow(graph, "SplitV") if n.name not in graph.outputs]
+    """SplitV -> one Slice for each piece. Skips unknown sizes."""
+    splits = outside_control_flow(graph, "SplitV")
     if not splits:
         return graph
-    inferred = infer(graph)
-    nodes, reroute = [], {}
+    inferred, functions = infer(graph), {}
     for node in splits:
-        parts = _parts(*(inferred[edge] for edge in node.input[:3]))
-        if only_empty and all(size.all() for _, size in parts):
-            continue
-        if not parts:
-            notes.skipped[node.name] = f"The sizes of its parts are not known. {GIVE_SIZES}"
-        for index, (begin, size) in enumerate(parts):
-            part = reroute[node.name, index] = graph.unused_name(f"{node.name}/part_{index}")
-            inputs = [node.input[0], f"{part}/begin", f"{part}/size"]
-            nodes += [
-                new_const(inputs[1], begin),
-                new_const(inputs[2], size),
-                new_node("Slice", part, inputs, T=node.attr["T"], Index=type_attr(tf.int32)),
-            ]
+        pieces = _pieces(*(inferred[edge] for edge in node.input[:3]))
+        if not pieces:
+            notes.skipped[node.name] = f"The sizes of its parts are not known. {_GIVE_SIZES}"
+        elif not (only_empty and all(size.all() for _, size in pieces)):
+            functions[node.name] = partial(_slices, pieces)
+    return _replaced(graph, functions)
+
+
+def replace_add_v2(graph: Graph) -> Graph:
+    """AddV2 -> Add, for omg"""
+    return graph.edited(
+        new_node("Add", node.name, node.input, T=node.attr["T"]) for node in graph.of_type("AddV2")
+    )
+
+
+def replace_leaky_relu(graph: Graph) -> Graph:
+    """LeakyRelu(x) -> Maximum(x, alpha * x), or Minimum if alpha is above 1, for omg"""
+
+    def leaky_relu(alpha: float, x: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(x, x * alpha) if alpha <= 1 else tf.minimum(x, x * alpha)
+
+    nodes = outside_control_flow(graph, "LeakyRelu")
+    return _replaced(graph, {n.name: partial(leaky_relu, n.attr["alpha"].f) for n in nodes})
+
+
+def flatten_5d_broadcasts(graph: Graph, notes: Notes) -> Graph:
+    """f(a, b) -> Reshape(f(Reshape(a, 4-D), Reshape(b, 4-D)), 5-D), for omg
+
+    It merges two neighbouring axes. Skips where a Reshape would have two unknown sizes.
+    """
+    broadcasts, functions = find_5d_broadcasts(graph, Imported(graph)), {}
+    for node in outside_control_flow(graph, *ELEMENTWISE):
+        shapes = broadcasts.get(node.name, ())
+        if any(shape.count(None) > 1 for shape in shapes):
+            notes.skipped[node.name] = f"It has more than one dynamic size. {_GIVE_SIZES}"
+        elif shapes:
+            functions[node.name] = partial(_in_four_dimensions, node, shapes)
+    return _replaced(graph, functions)
+
+
+def _replaced(
+    graph: Graph, functions: Mapping[str, Callable[..., Any]], inferred: Inference | None = None
+) -> Graph:
+    """Replaces each named node with what its function computes from the node's inputs.
+
+    An input has the type that is `inferred`, or else the node's type T.
+    """
+    nodes, reroute = [], {}
+    for name, function in functions.items():
+        dtype = attribute(graph[name], "T").type or tf.float32
+        inputs = [(e, (inferred and inferred[e].dtype) or dtype) for e in data_inputs(graph[name])]
+        added, results = traced(graph, name, function, inputs)
+        nodes += added
+        reroute.update({(name, index): edge for index, edge in enumerate(results) if index})
     return graph.edited(nodes, reroute)
 
 
-def _parts(
-    tensor: Inferred, given_sizes: Inferred, axis: Inferred
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Returns each part's begin and size, in which -1 means all the rest."""
+def _can_lower(node: tf.NodeDef) -> bool:
+    if node.op in _FUSED:
+        fused = list(attribute(node, "fused_ops").list.s)
+        return fused[:1] == [b"BiasAdd"] and set(fused[1:]) <= set(_ACTIVATIONS)
+    return node.op != "DepthwiseConv2dNative" or attribute(node, "padding").s == b"EXPLICIT"
+
+
+def _pieces(tensor: Inferred, given_sizes: Inferred, axis: Inferred) -> Pieces:
+    """Returns the pieces of a SplitV, or none if their sizes are unknown."""
     if tensor.shape is None or given_sizes.value is None or axis.value is None:
         return []
     sizes, total = given_sizes.value, tensor.shape[axis.value.item()]
@@ -117,47 +154,39 @@ def _parts(
     return list(zip(begins, extents))
 
 
-def _can_lower(node: tf.NodeDef) -> bool:
-    if node.op in _FUSED:
-        fused = list(attribute(node, "fused_ops").list.s)
-        return fused[:1] == [b"BiasAdd"] and set(fused[1:]) <= set(_ACTIVATIONS)
-    return node.op != "DepthwiseConv2dNative" or attribute(node, "padding").s == b"EXPLICIT"
+def _slices(pieces: Pieces, x: tf.Tensor, *_: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.slice(x, begin, size) for begin, size in pieces]
 
 
-def _maps_to_dynamic_rnn(node: tf.NodeDef, inferred: Inference) -> bool:
-    """atc's parser drops the weights of peepholes. Clipping and unused steps are left to us too."""
-    if node.op != "BlockLSTM":
-        return False
-    length, shape = inferred[node.input[0]].value, inferred[node.input[1]].shape
-    has_options = attribute(node, "use_peephole").b or attribute(node, "cell_clip").f > 0
-    return not has_options and (length is None or not shape or shape[0] == length.item())
+def _in_four_dimensions(node: tf.NodeDef, shapes: Sequence[Shape], *inputs: tf.Tensor) -> tf.Tensor:
+    """`shapes` are those of the two inputs and of the result. It tiles as little as it can."""
 
+    def repeats(operand: Shape, axis: int) -> list[int]:
+        """Two axes can merge if the operand spans both, or neither. 0 is an unknown size."""
+        tiled = (axis, axis + 1) if operand[axis : axis + 2] != (1, 1) else ()
+        return [shapes[2][i] or 0 if i in tiled and operand[i] == 1 else 1 for i in range(5)]
 
-def _unrolled_block(node: tf.NodeDef, inferred: Inference) -> Callable[..., Any] | None:
-    length, shape = inferred[node.input[0]].value, inferred[node.input[1]].shape
-    steps = shape[0] if shape else None
-    if length is None or not isinstance(steps, int) or not 0 <= length <= steps <= MOST_STEPS:
-        return None
-    return lambda *inputs: _lstm_block(node, steps, int(length), inputs)
+    def reshape(x: tf.Tensor, sizes: Sequence[int | None]) -> tf.Tensor:
+        return tf.reshape(x, [size or -1 for size in sizes])
+
+    plans = {axis: [repeats(shape, axis) for shape in shapes[:2]] for axis in range(4)}
+    axis = min(plans, key=lambda axis: np.prod(plans[axis]) or np.inf)
+    operands = []
+    for x, shape, times in zip(inputs, shapes, plans[axis]):
+        sizes = [(size or 0) * count for size, count in zip(shape, times)]
+        sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
+        operands.append(reshape(tf.tile(reshape(x, shape), times) if max(times) > 1 else x, sizes))
+    return reshape(add_op(node, operands).outputs[0], shapes[2])
 
 
 # Each function below takes the node, and then its inputs.
 
 
-def _bias_add(_: tf.NodeDef, x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """BiasAddV1"""
-    return tf.nn.bias_add(x, bias)
-
-
-def _top_k(node: tf.NodeDef, x: tf.Tensor) -> list[tf.Tensor]:
-    """TopK, whose k is an attribute."""
-    return list(tf.nn.top_k(x, attribute(node, "k").i))
-
-
 def _matmul(node: tf.NodeDef, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     """SparseMatMul, which takes dense matrices too."""
     flips = {name: attribute(node, name).b for name in ("transpose_a", "transpose_b")}
-    return tf.matmul(tf.cast(a, tf.float32), tf.cast(b, tf.float32), **flips)
+    dtype = attribute(node, "T").type or tf.float32
+    return tf.matmul(tf.cast(a, dtype), tf.cast(b, dtype), **flips)
 
 
 def _batch_norm(node: tf.NodeDef, x: tf.Tensor, *weights: tf.Tensor) -> tf.Tensor:
@@ -174,12 +203,7 @@ def _pad_and_convolve(
 ) -> tf.Tensor:
     """FusedPadConv2D, from optimize_for_inference."""
     padded = tf.raw_ops.MirrorPad(input=x, paddings=paddings, mode=attribute(node, "mode").s)
-    return tf.raw_ops.Conv2D(
-        input=padded,
-        filter=kernel,
-        strides=list(attribute(node, "strides").list.i),
-        padding=attribute(node, "padding").s,
-    )
+    return _convolve(node, padded, kernel)
 
 
 def _resize_pad_and_convolve(
@@ -194,36 +218,30 @@ def _resize_pad_and_convolve(
 def _padded_depthwise(node: tf.NodeDef, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """DepthwiseConv2dNative with EXPLICIT padding, which atc reads as no padding."""
     sizes = attribute(node, "explicit_paddings").list.i
-    return tf.raw_ops.DepthwiseConv2dNative(
-        input=tf.pad(x, list(zip(sizes[::2], sizes[1::2]))),
-        filter=kernel,
-        padding="VALID",
-        **_window(node),
-    )
+    x = tf.pad(x, list(zip(sizes[::2], sizes[1::2])))
+    return tf.raw_ops.DepthwiseConv2dNative(input=x, filter=kernel, **_window(node, b"VALID"))
 
 
 def _fused_layer(node: tf.NodeDef, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """_FusedMatMul and _FusedConv2D, from Grappler: a layer with its bias and activation."""
     if node.op == "_FusedMatMul":
-        flips = {name: attribute(node, name).b for name in ("transpose_a", "transpose_b")}
-        y = tf.nn.bias_add(tf.matmul(x, kernel, **flips), bias)
+        y = tf.nn.bias_add(_matmul(node, x, kernel), bias)
     else:
-        window = _window(node)
-        y = tf.raw_ops.Conv2D(
-            input=x,
-            filter=kernel,
-            padding=attribute(node, "padding").s,
-            explicit_paddings=list(attribute(node, "explicit_paddings").list.i),
-            **window,
-        )
-        y = tf.raw_ops.BiasAdd(value=y, bias=bias, data_format=window["data_format"])
+        layout = _window(node)["data_format"]
+        y = tf.raw_ops.BiasAdd(value=_convolve(node, x, kernel), bias=bias, data_format=layout)
     for name in attribute(node, "fused_ops").list.s[1:]:
         y = _ACTIVATIONS[name](y)
     return y
 
 
-def _window(node: tf.NodeDef) -> dict[str, object]:
+def _convolve(node: tf.NodeDef, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    sizes = list(attribute(node, "explicit_paddings").list.i)
+    return tf.raw_ops.Conv2D(input=x, filter=kernel, explicit_paddings=sizes, **_window(node))
+
+
+def _window(node: tf.NodeDef, padding: bytes = b"") -> dict[str, object]:
     return {
+        "padding": padding or attribute(node, "padding").s,
         "strides": list(attribute(node, "strides").list.i),
         "dilations": list(attribute(node, "dilations").list.i) or [1, 1, 1, 1],
         "data_format": "NCHW" if is_channels_first(node) else "NHWC",
@@ -252,9 +270,7 @@ def _lstm_cell(
     return [i, state, f, o, ci, co, co * o]
 
 
-def _lstm_block(
-    node: tf.NodeDef, steps: int, length: int, inputs: Sequence[tf.Tensor]
-) -> list[tf.Tensor]:
+def _lstm_block(node: tf.NodeDef, steps: int, length: int, *inputs: tf.Tensor) -> list[tf.Tensor]:
     """BlockLSTM: the cell for the first `length` of `steps` rows, and zeros for the rest."""
     _, x, state, h, *weights = inputs
     rows = []
@@ -276,90 +292,13 @@ def _gru_cell(_: tf.NodeDef, x: tf.Tensor, h: tf.Tensor, *weights: tf.Tensor) ->
 
 _LOWERINGS: dict[str, Callable[..., Any]] = {
     "BatchNormWithGlobalNormalization": _batch_norm,
-    "BiasAddV1": _bias_add,
+    "BiasAddV1": lambda _, x, bias: tf.nn.bias_add(x, bias),
     "DepthwiseConv2dNative": _padded_depthwise,
     "FusedPadConv2D": _pad_and_convolve,
     "FusedResizeAndPadConv2D": _resize_pad_and_convolve,
     "GRUBlockCell": _gru_cell,
     "LSTMBlockCell": _lstm_cell,
     "SparseMatMul": _matmul,
-    "TopK": _top_k,
+    "TopK": lambda node, x: list(tf.nn.top_k(x, attribute(node, "k").i)),
     **dict.fromkeys(_FUSED, _fused_layer),
 }
-
-
-def replace_add_v2(graph: Graph) -> Graph:
-    """AddV2 -> Add"""
-    return graph.edited(
-        new_node("Add", node.name, node.input, T=node.attr["T"]) for node in graph.of_type("AddV2")
-    )
-
-
-def replace_leaky_relu(graph: Graph) -> Graph:
-    """LeakyRelu(x) -> Maximum(x, alpha * x), or Minimum if alpha is above 1"""
-    nodes = []
-    for node in outside_control_flow(graph, "LeakyRelu"):
-        x, dtype = node.input[0], node.attr["T"]
-        slope = np.array(node.attr["alpha"].f, tf.as_dtype(dtype.type).as_numpy_dtype)
-        alpha, leak = (graph.unused_name(f"{node.name}/{part}") for part in ("alpha", "leak"))
-        pick = "Maximum" if slope <= 1 else "Minimum"
-        nodes += [
-            new_const(alpha, slope),
-            new_node("Mul", leak, [x, alpha], T=dtype),
-            new_node(pick, node.name, [x, leak, *control_inputs(node)], T=dtype),
-        ]
-    return graph.edited(nodes)
-
-
-def flatten_5d_broadcasts(graph: Graph, notes: Notes) -> Graph:
-    """f(a, b) -> Reshape(f(Reshape(a, 4-D), Reshape(b, 4-D)), 5-D), by merging two neighbour axes.
-
-    Skips where a Reshape would have two unknown sizes.
-    """
-    nodes = []
-    for broadcast in find_5d_broadcasts(graph, Imported(graph)):
-        if all(shape.count(None) <= 1 for shape in (*broadcast.operands, broadcast.result)):
-            nodes += _in_four_dimensions(graph, broadcast)
-        else:
-            notes.skipped[broadcast.node.name] = f"It has more than one dynamic size. {GIVE_SIZES}"
-    return graph.edited(nodes)
-
-
-def _repeats(operand: Shape, result: Shape, axis: int) -> list[int]:
-    """Returns the Tile that lets two axes merge: the operand must span both, or neither."""
-    repeats = [1] * 5
-    if operand[axis : axis + 2] != (1, 1):
-        for index in (axis, axis + 1):
-            if operand[index] == 1:
-                repeats[index] = result[index] or 0  # 0 marks an unknown size
-    return repeats
-
-
-def _in_four_dimensions(graph: Graph, broadcast: Broadcast) -> list[tf.NodeDef]:
-    node, result = broadcast.node, broadcast.result
-    plans = [(i, [_repeats(shape, result, i) for shape in broadcast.operands]) for i in range(4)]
-    possible = [plan for plan in plans if np.all(plan[1])]
-    axis, repeats = min(possible, key=lambda plan: np.prod(plan[1]))
-    prefix = graph.unused_name(f"{node.name}/4d")
-    nodes: list[tf.NodeDef] = []
-
-    def add(op: str, name: str, tensor: str, sizes: Shape, dtype: tf.AttrValue) -> str:
-        values = np.array([size or -1 for size in sizes], np.int32)
-        index_type = {"Tshape" if op == "Reshape" else "Tmultiples": type_attr(tf.int32)}
-        nodes.append(new_const(f"{prefix}/sizes_{len(nodes)}", values))
-        nodes.append(new_node(op, name, [tensor, nodes[-1].name], T=dtype, **index_type))
-        return name
-
-    inputs = []
-    for side, (shape, times) in enumerate(zip(broadcast.operands, repeats)):
-        tensor, dtype = node.input[side], node.attr["T"]
-        if max(times) > 1:
-            tensor = add("Reshape", f"{prefix}/padded_{side}", tensor, shape, dtype)
-            tensor = add("Tile", f"{prefix}/tiled_{side}", tensor, tuple(times), dtype)
-        sizes = [(size or 0) * count for size, count in zip(shape, times)]
-        sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
-        inputs.append(add("Reshape", f"{prefix}/operand_{side}", tensor, tuple(sizes), dtype))
-    nodes.append(with_inputs(node, inputs))
-    nodes[-1].name = prefix
-    add("Reshape", node.name, prefix, result, type_attr(broadcast.result_type))
-    return nodes

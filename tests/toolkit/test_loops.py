@@ -215,6 +215,28 @@ def test_a_skipped_step_does_not_fail_on_the_padding(look_up, form):
 
 
 @both_forms
+def test_a_skipped_step_does_not_fail_in_a_branch_or_in_its_condition(form):
+    def in_branch(x):
+        ids, table = tf.cast(x, tf.int32), weights(10)
+        end = tf.minimum(4, tf.reduce_sum(tf.cast(ids >= 0, tf.int32)))
+
+        def step(i, total):
+            return total + tf.cond(ids[i] < 5, lambda: tf.gather(table, ids[i]), lambda: 1.0)
+
+        return repeat(end, step, 0.0)
+
+    def in_condition(x):
+        ids, ends = tf.cast(x, tf.int32), np.int32([0, 0, 0, 0, 4, 1])
+        return tf.while_loop(
+            lambda i: i < tf.minimum(3, tf.gather(ends, ids[i])), lambda i: i + 1, [0]
+        )
+
+    for network in (in_branch, in_condition):
+        before = build(network, form, [4])
+        assert_same(rewrite_for_ascend(before).graph, before, {"x": [4, 5, -1, -1]})
+
+
+@both_forms
 def test_a_weight_is_not_copied_for_each_step(form):
     def step(_, y):
         return tf.tanh((tf.matmul(y, weights(3, 3)) + weights(3)) * 0.2)

@@ -171,6 +171,8 @@ class Walk:
         elif node.op == "Switch" and condition is not None:
             scope.set_results(node.name, inputs[:1] * 2)
             scope.set_dead(node.name, 0 if condition else 1)
+        elif node.op in BRANCHES and scope.running and self._bodies.can_call(node, _CAN_FAIL):
+            raise MustStay(_DEPENDS_ON_DATA)  # a skipped step would run it on the padding
         elif array_action(node) is not None:
             self._array_op(node, inputs, scope)
         else:
@@ -261,7 +263,8 @@ class Walk:
             raise MustStay("The data decides whether it runs at all.")
         running: str | None = None  # None for as long as every condition is surely true
         for index in itertools.count():
-            (condition,) = self._run(loop.condition, values, outer.inner(loop.prefix, index))
+            scope = outer.inner(loop.prefix, index, running)
+            (condition,) = self._run(loop.condition, values, scope)
             continues = _may_continue(flat, condition)
             if continues is None:
                 raise MustStay(_why_unknown(flat, condition))
