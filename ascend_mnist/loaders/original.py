@@ -158,12 +158,12 @@ def tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
 
 
 def _without_side_effects(graph: Graph) -> Graph:
-    """Drops the control edges to nodes that must not run, such as asserts and summary writers."""
+    """Drops the control edges to nodes that must not run, such as asserts, summaries and lookups."""
 
     def is_skipped(node: tf.NodeDef) -> bool:
         was_frozen = writes_variable(node) and variable_of(graph, node.input[0]) is None
         is_unsafe = any(unsafe_nodes([node], graph.header.library))
-        return node.op == "Assert" or was_frozen or is_unsafe
+        return node.op.startswith(("Assert", "LookupTable")) or was_frozen or is_unsafe
 
     skipped = graph.descendants(node.name for node in graph if is_skipped(node))
     changed = [

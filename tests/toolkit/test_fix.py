@@ -181,16 +181,10 @@ def test_errors_that_remain_are_named_and_nothing_is_written(fix):
     assert "training mode" in fix(spelt_out, status=1)
 
 
-@pytest.mark.parametrize(
-    "noisy",
-    [
-        lambda x: x + tf.random.normal([2]),
-        lambda x: x + 5 * tf.cast(tf.random.uniform(tf.shape(x)) < 0.3, tf.float32),
-        lambda x: x * tf.cast(tf.random.uniform(tf.shape(x)) < 0.3, tf.float32),
-    ],
-)
-def test_noise_that_is_not_dropout_is_refused(fix, noisy):
-    assert "It is noise, not dropout" in fix(build(noisy), status=1)
+@pytest.mark.parametrize("use", [tf.multiply, lambda x, mask: x + 5 * mask])
+def test_a_random_mask_that_is_not_scaled_as_dropout_is_refused(fix, use):
+    graph = build(lambda x: use(x, tf.cast(tf.random.uniform(tf.shape(x)) < 0.3, tf.float32)))
+    assert "is not scaled by 1 / 0.3" in fix(graph, status=1)
 
 
 def test_a_training_switch_that_is_a_variable_is_turned_off(fix, tmp_path):

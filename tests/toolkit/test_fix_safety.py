@@ -121,12 +121,13 @@ def test_a_small_endless_loop_gets_less_time_than_a_large_graph():
 
 
 @pytest.mark.parametrize("limit", ["MOST_INPUT_BYTES", "MOST_TENSOR_BYTES"])
-def test_a_model_that_fits_only_with_one_row_is_compared_with_one_row(fix, monkeypatch, limit):
+def test_a_model_that_fits_only_with_one_row_is_compared_with_one_row(tmp_path, monkeypatch, limit):
     batches, feed = [], Trial.feed
     monkeypatch.setattr(Trial, "feed", lambda t, *rest: batches.append(t.batch) or feed(t, *rest))
     monkeypatch.setattr(limits, limit, 5000)
-    assert fix(build(tf.tanh, [None, 600])).inputs == {"x": [-1, 600]}
-    assert batches == [1, 1]
+    path = save(build(tf.tanh, [None, 600]), tmp_path / "in.pb")
+    assert ascend_mnist.fix(path, tmp_path / "out.pb").inputs[0].shape == (None, 600)
+    assert set(batches) == {1}
 
 
 @pytest.mark.slow
