@@ -158,7 +158,7 @@ def tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
 
 
 def _without_side_effects(graph: Graph) -> Graph:
-    """Drops the control edges to nodes that must not run, such as asserts, summaries and lookups."""
+    """Drops the control edges to asserts, summaries, lookups and other nodes that must not run."""
 
     def is_skipped(node: tf.NodeDef) -> bool:
         was_frozen = writes_variable(node) and variable_of(graph, node.input[0]) is None
