@@ -9,8 +9,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MODELS = ("MobileNetV2", "DenseNet121", "EfficientNetB0")
 _CLI = Path(__file__).resolve().parents[1] / "cli.py"
@@ -25,19 +27,22 @@ for name in names:
 
 @dataclass(frozen=True)
 class Cost:
+    seconds: float
     cpu_seconds: float
     megabytes: float
 
 
-def measure(*words: object) -> Cost:
-    """The CPU time and the peak memory of a whole process."""
+def measure(*words: object, **options: Any) -> Cost:
+    """Returns the time and the peak memory of a whole process. `options` go to Popen."""
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(list(map(str, words)), stdout=log, stderr=log)
+        start = time.perf_counter()
+        process = subprocess.Popen(list(map(str, words)), stdout=log, stderr=log, **options)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             log.seek(0)
             raise SystemExit(f"{words} failed:\n{log.read()}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Cost(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss / 1024)
 
 
 def main() -> None:
