@@ -1,23 +1,21 @@
-"""Times each verb and API call as a whole process, on a small input and on a large one."""
+"""Times each command and API call as a whole process, on a small input and on a large one."""
 
 from __future__ import annotations
 
+import argparse
+import contextlib
 import os
+import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from benchmarks.fix_race import measure
+from benchmarks.fix_race import Cost, measure
 
 _ROOT = Path(__file__).resolve().parents[1]
 _OURS = "saved_model/whole_graph/saved_model.pb"
 _CHIP = "--soc_version Ascend310B4"
 _PHOTOS = "--source photos --mean 127.5 --std 127.5"
-_SAVE = "import keras; keras.applications.ResNet50V2(weights=None).save('resnet.keras')"
 _FIX_LIVE = "import ascend_mnist, keras; ascend_mnist.fix(keras.applications.{}, 'live.pb')"
 
 # In order, as each uses what the earlier ones wrote. A line that starts with `import` is Python.
@@ -47,39 +45,57 @@ JOBS = {
     "`infer`, ResNet50V2 on those": "infer --graph resnet.pb --input_dir inputs --output_dir out",
     "`precision`, ResNet50V2 on those": f"precision resnet.pb --input_dir inputs {_CHIP}",
     "`kit`, ResNet50V2 on those": f"kit resnet.pb {_PHOTOS} --count 32 {_CHIP} --output_dir big",
+    "`kit`, from ResNet50V2's `.keras`": (
+        f"kit resnet.keras {_PHOTOS} --count 32 {_CHIP} --output_dir direct"
+    ),
+    "`fix`, a small detector": "fix detector --output d.pb",
+    "`bins`, 32 photos for it": f"bins --graph d.pb {_PHOTOS} --count 32 --output_dir d_in",
+    "`infer`, the detector": "infer --graph d.pb --input_dir d_in --output_dir d_out",
+    "`precision`, the detector": f"precision d.pb --input_dir d_in {_CHIP}",
+    "`kit`, from the detector's SavedModel": (
+        f"kit detector {_PHOTOS} --count 32 {_CHIP} --output_dir d_kit"
+    ),
+    "`kit`, from a `.keras` of DistilBERT's size, 8 sentences": (
+        f"kit transformer.keras --source sentences.npz {_CHIP} --output_dir t_kit"
+    ),
     "`explain`, a log of 100,000 lines": "explain atc.log",
     "`migrate`, 1 script": "migrate scripts/0.py --output_dir one",
     "`migrate`, 1,000 scripts of 50 lines": "migrate scripts --output_dir all",
 }
 
 
-def write_inputs() -> None:
-    random = np.random.RandomState(0)
-    for index in range(320):
-        path = Path("photos", str(index % 4), f"{index}.jpg")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        patches = Image.fromarray(random.randint(0, 256, (12, 16, 3), np.uint8))
-        patches.resize((1024, 768), Image.Resampling.BICUBIC).save(path)
-    Path("scripts").mkdir()
-    for index in range(1000):
-        Path("scripts", f"{index}.py").write_bytes((_ROOT / "examples/estimator.py").read_bytes())
-    log = "[INFO] GE(1,atc.bin): working\n" * 100_000 + "E10016: Opname [x] is not found.\n"
-    Path("atc.log").write_text(log, encoding="utf-8")
-    measure(sys.executable, "-c", _SAVE)
+def run_job(job: str, checkout: Path, folder: Path) -> Cost:
+    words = ["-c", job] if job.startswith("import") else [checkout / "cli.py", *job.split()]
+    return measure(sys.executable, *words, cwd=folder, env=_importing(checkout))
+
+
+def _importing(checkout: Path) -> dict[str, str]:
+    return {**os.environ, "PYTHONPATH": str(checkout)}
 
 
 def main() -> None:
-    os.environ["PYTHONPATH"] = str(_ROOT)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", type=Path, help="an older checkout, to time beside this one")
+    release = parser.parse_args().release
     with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        write_inputs()
-        print("| Job | Seconds | MB |\n|---|---|---|")
+        ours, theirs = Path(scratch, "ours"), Path(scratch, "release")
+        ours.mkdir()
+        measure(sys.executable, "-m", "benchmarks.inputs", cwd=ours, env=_importing(_ROOT))
+        theirs.mkdir()
+        for path in ours.iterdir():
+            (theirs / path.name).symlink_to(path)
+
+        columns = ["Job", "Seconds", "MB", *(["Release, s", "Release, MB"] if release else [])]
+        print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
         for name, job in JOBS.items():
-            words = ["-c", job] if job.startswith("import") else [_ROOT / "cli.py", *job.split()]
-            start = time.perf_counter()
-            cost = measure(sys.executable, *words)
-            seconds = time.perf_counter() - start
-            print(f"| {name} | {seconds:.2f} | {cost.megabytes:,.0f} |", flush=True)
+            costs = [run_job(job, _ROOT, ours)]
+            if release:
+                with contextlib.suppress(SystemExit):  # a job that it lacks gets empty cells
+                    costs.append(run_job(job, release.resolve(), theirs))
+            cells = [f"{cost.seconds:.2f} | {cost.megabytes:,.0f}" for cost in costs]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        calls = [sys.executable, "-m", "benchmarks.calls"]
+        subprocess.run(calls, cwd=ours, env=_importing(_ROOT), check=True)
 
 
 if __name__ == "__main__":
