@@ -68,13 +68,14 @@ lint: $(VENV)/lint.installed ## Run ruff, mypy and shellcheck
 	$(VENV_PYTHON) -m mypy
 	$(VENV)/bin/shellcheck scripts/atc.sh ascend_mnist/board/kit/run.sh .ci/run
 
-bench: bench-fix bench-verbs bench-train ## Time us beside the peers, which it installs [ARGS= goes to bench-train]
+bench: bench-fix bench-train ## Time us beside the peers, which it installs [ARGS= goes to bench-train]
+	@$(VENV_PYTHON) -m benchmarks.verbs
 
 bench-fix: setup $(VENV)-tf2onnx/installed ## Only fix, beside tf2onnx
 	@$(VENV_PYTHON) -m benchmarks.fix_race --tf2onnx_python=$(VENV)-tf2onnx/bin/python
 
-bench-verbs: setup ## Only each command, on a small and a large input
-	@$(VENV_PYTHON) -m benchmarks.verbs
+bench-verbs: setup ## Only each command, on a small and a large input [ARGS=--release=CHECKOUT]
+	@set -f; $(VENV_PYTHON) -m benchmarks.verbs $$ARGS
 
 bench-train: setup $(VENV)-bench/installed ## Only training, beside PyTorch and Keras [ARGS=--release=CHECKOUT]
 	@set -f; $(VENV)-bench/bin/python -m benchmarks.run --tensorflow_python=$(VENV_PYTHON) $$ARGS

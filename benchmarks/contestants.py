@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_mnist.files.layout import FROZEN
-from ascend_mnist.files.manifest import MANIFEST
+from ascend_mnist.metadata.manifest import MANIFEST
 
 MNIST_RECIPES = ("quick", "default", "best")
 RELEASE = {recipe: f"{recipe}, in the release" for recipe in MNIST_RECIPES}

@@ -9,9 +9,9 @@ import numpy as np
 
 from ascend_mnist.commands.command import new_parser, run
 from ascend_mnist.errors import InputError
-from ascend_mnist.pictures import mnist
 from ascend_mnist.pictures.dataset import load_dataset
 from ascend_mnist.pictures.formats import write_sprite
+from ascend_mnist.pictures.preparation import DIGITS, MNIST_SIDE
 
 
 def main(argv: list[str]) -> int:
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("output_dir", type=Path, help="gets the picture and the label file")
     flags = parser.parse_args(argv)
 
-    dataset = load_dataset(flags.source, (mnist.SIDE, mnist.SIDE), mnist.DIGITS)
+    dataset = load_dataset(flags.source, (MNIST_SIDE, MNIST_SIDE), DIGITS)
     if dataset.image_shape[2] != 1:
         raise InputError(f"{flags.source} is in colour, and a sprite is grey.")
     splits = (dataset.validation, dataset.train, dataset.test)  # the order in which they came

@@ -12,9 +12,9 @@ from typing import Any, Callable, Mapping
 from ascend_mnist.board.model import Model, load_model
 from ascend_mnist.checker import Report, check
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.files.description import Description, describe
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.ops import IDENTITIES, RESHAPES
+from ascend_mnist.metadata.description import Description, describe
 
 
 @dataclass(frozen=True)

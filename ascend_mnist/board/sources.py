@@ -10,13 +10,18 @@ from typing import Sequence
 import numpy as np
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.description import describe
-from ascend_mnist.files.manifest import model_of
-from ascend_mnist.pictures import arrays, decode, mnist
+from ascend_mnist.metadata.description import describe
+from ascend_mnist.metadata.manifest import model_of
+from ascend_mnist.metadata.recorded_data import find_dataset
+from ascend_mnist.pictures import arrays, decode
 from ascend_mnist.pictures.dataset import load_dataset
 from ascend_mnist.pictures.folders import read_pictures, unused_files
-from ascend_mnist.pictures.preparation import KERAS_WHITE, Preparation
-from ascend_mnist.pictures.recorded_data import find_dataset
+from ascend_mnist.pictures.preparation import (
+    DIGITS,
+    KERAS_WHITE,
+    MNIST_SHAPE,
+    Preparation,
+)
 from ascend_mnist.pictures.stored import (
     as_labels,
     class_name,
@@ -162,8 +167,8 @@ def open_test_split(
     is_fixed = len(inputs) == 1 and inputs[0].shape and None not in inputs[0].shape[1:]
     if data and (steps or is_fixed):
         steps = _with_flags(steps or preparation_for(inputs[0]), resize, fit)
-    reads_digits = steps and steps.fit == "handwriting" and steps.shape == mnist.SHAPE
-    if model and not data and not (reads_digits and tuple(known.class_names) == mnist.DIGITS):
+    reads_digits = steps and steps.fit == "handwriting" and steps.shape == MNIST_SHAPE
+    if model and not data and not (reads_digits and tuple(known.class_names) == DIGITS):
         dataset = find_dataset(model, graph.parent.parent)
     else:
         names = known.class_names if model else None

@@ -21,8 +21,8 @@ from ascend_mnist.commands.input_flags import (
 )
 from ascend_mnist.errors import InputError
 from ascend_mnist.files import layout
-from ascend_mnist.files.manifest import model_of
 from ascend_mnist.files.records import read_record
+from ascend_mnist.metadata.manifest import model_of
 from ascend_mnist.runtime.startup import load_tensorflow
 from ascend_mnist.tensors import TensorSpec
 
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
 
     from ascend_mnist.board.bins import write_inputs
     from ascend_mnist.board.sources import open_source, open_test_split
-    from ascend_mnist.files.description import describe
+    from ascend_mnist.metadata.description import describe
     from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
 
     # The test images can be written before any model is trained.

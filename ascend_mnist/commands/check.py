@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
 from ascend_mnist.commands.memory_limit import memory_limit
-from ascend_mnist.files.model_folder import finish_publishing_near
 from ascend_mnist.findings import findings_text
 from ascend_mnist.loaders.file_kinds import require_model_file
+from ascend_mnist.metadata.model_folder import finish_publishing_near
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 from ascend_mnist.tensors import shape_text
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ascend_mnist.commands.command import run
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.manifest import read_om_record
-from ascend_mnist.files.model_folder import remove_model
 from ascend_mnist.files.records import is_unchanged
+from ascend_mnist.metadata.manifest import read_om_record
+from ascend_mnist.metadata.model_folder import remove_model
 
 
 def main(output_dir: Path, om_dir: Path) -> int:

@@ -11,8 +11,8 @@ from ascend_mnist.commands.check import add_chip_flags, report_text
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import CommandError
-from ascend_mnist.files.model_folder import finish_publishing_near
 from ascend_mnist.loaders.file_kinds import require_model_file
+from ascend_mnist.metadata.model_folder import finish_publishing_near
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:

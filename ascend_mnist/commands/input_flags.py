@@ -18,10 +18,10 @@ from ascend_mnist.commands.flags import (
 )
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.files import layout
-from ascend_mnist.files.description import describe
-from ascend_mnist.files.model_folder import finish_publishing_near
 from ascend_mnist.files.writing import recover_folder
 from ascend_mnist.loaders.file_kinds import require_model_file
+from ascend_mnist.metadata.description import describe
+from ascend_mnist.metadata.model_folder import finish_publishing_near
 from ascend_mnist.pictures.normalisation import Normalisation
 
 if TYPE_CHECKING:

@@ -34,10 +34,9 @@ from ascend_mnist.commands.input_flags import (
 )
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import COMMAND, InputError
-from ascend_mnist.files.description import Description, describe
-from ascend_mnist.pictures import mnist
+from ascend_mnist.metadata.description import Description, describe
 from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, unknown_scale
-from ascend_mnist.pictures.preparation import Preparation
+from ascend_mnist.pictures.preparation import DIGITS, MNIST_SHAPE, Preparation
 from ascend_mnist.runtime.startup import load_tensorflow
 from ascend_mnist.tensors import TensorSpec
 
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
 _CPU_BATCH = 125  # small enough for the activations to stay in the cache
 # By the bytes of one value. A model with AIPP takes uint8.
 _DTYPES: dict[float, str] = {1: "uint8", 2: "float16", 4: "float32"}
-_DIGIT_READER = Description(mnist.DIGITS, Preparation(*mnist.SHAPE, fit="handwriting"), ZERO_TO_ONE)
+_DIGIT_READER = Description(DIGITS, Preparation(*MNIST_SHAPE, fit="handwriting"), ZERO_TO_ONE)
 _MODEL_FLAGS = ("mean", "std", "bgr", "resize", "fit", "class_names")
 
 
@@ -102,12 +101,12 @@ def _open_graph(flags: argparse.Namespace) -> LoadedModel:
         listed = ", ".join(map(str, inputs))
         raise InputError(f"{flags.graph} must take only a picture, and takes {listed}.")
     (tensor,) = inputs
-    fits_mnist = _size_of_row(tensor) in (None, np.prod(mnist.SHAPE))
+    fits_mnist = _size_of_row(tensor) in (None, np.prod(MNIST_SHAPE))
     is_taken_for_mnist = fits_mnist and not (description.preparation or _given(flags))
     if is_taken_for_mnist:
         scale = ZERO_TO_ONE if tensor.is_float else None
         description = replace(_DIGIT_READER, normalisation=scale, states=description.states)
-        tensor = replace(tensor, shape=tensor.shape or (None, *mnist.SHAPE))
+        tensor = replace(tensor, shape=tensor.shape or (None, *MNIST_SHAPE))
     description = _with_flags(description, tensor, flags)
 
     fixed = (tensor.shape or (None,))[0]
@@ -152,7 +151,7 @@ def _open_om(flags: argparse.Namespace) -> LoadedModel:
         )
     recorded = describe(flags.graph)
     description = recorded if recorded.preparation else _DIGIT_READER
-    shape = (description.preparation or Preparation(*mnist.SHAPE)).shape
+    shape = (description.preparation or Preparation(*MNIST_SHAPE)).shape
     resources = contextlib.ExitStack()
     om, chip = resources.enter_context(opened_om(flags.graph))
     sizes = om.batch_sizes or om.output_shape(0)[:1] or [1]

@@ -11,7 +11,6 @@ import numpy as np
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.chips.atc_flags import write_flags
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.description import Description, write_description
 from ascend_mnist.files.writing import replace_file, require_replaceable
 from ascend_mnist.fixer.interface import choose_interface
 from ascend_mnist.fixer.job import Job, Request
@@ -21,6 +20,7 @@ from ascend_mnist.graph.inputs import parse_input_shape, sizes_text
 from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.loaders.any_model import open_source
 from ascend_mnist.loaders.reading import read_graph_def
+from ascend_mnist.metadata.description import Description, write_description
 from ascend_mnist.runtime.quiet import quietly
 
 

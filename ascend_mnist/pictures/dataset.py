@@ -13,9 +13,9 @@ import numpy as np
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.layout import MNIST_FOLDER
-from ascend_mnist.pictures import arrays, decode, mnist
+from ascend_mnist.pictures import arrays, decode
 from ascend_mnist.pictures.folders import find_list, read_pictures, unused_files
-from ascend_mnist.pictures.preparation import Preparation
+from ascend_mnist.pictures.preparation import MNIST_SHAPE, MNIST_SIDE, Preparation
 from ascend_mnist.pictures.stored import (
     TABLE_SUFFIXES,
     Stored,
@@ -127,7 +127,7 @@ def load_dataset(
     paths = [] if preparation else [path for each in stored.pictures.values() for path in each]
     headers = {path: decode.read_header(path) for path in paths}
     if fit == "handwriting":
-        image_size = image_size or (mnist.SIDE, mnist.SIDE)
+        image_size = image_size or (MNIST_SIDE, MNIST_SIDE)
     steps = preparation or Preparation(
         *_find_shape(path, stored, headers, image_size, default_size),
         resize=resize or "smooth",  # it keeps fine detail from turning into noise
@@ -408,7 +408,7 @@ def _shuffled_if_sorted(split: Split) -> Split:
 
 def looks_like_handwriting(images: np.ndarray) -> bool:
     """Whether images are drawn as MNIST's are: thin bright strokes, centred on 28x28 of black."""
-    if images.shape[1:] != mnist.SHAPE:
+    if images.shape[1:] != MNIST_SHAPE:
         return False
     sample = images[:1000, :, :, 0]
     ink = sample > 127
@@ -418,6 +418,6 @@ def looks_like_handwriting(images: np.ndarray) -> bool:
     inside = ink[:, :-4, :-4] & ink[:, :-4, 4:] & ink[:, 4:, :-4] & ink[:, 4:, 4:]
     is_thin = (inside & ink[:, 2:-2, 2:-2]).sum() < 0.15 * ink.sum()
     # EMNIST centres the box around a letter, which leaves its ink a pixel or two off centre.
-    from_centre = np.arange(mnist.SIDE) - (mnist.SIDE - 1) / 2
+    from_centre = np.arange(MNIST_SIDE) - (MNIST_SIDE - 1) / 2
     offsets = ink.sum(axis=1) @ from_centre / np.maximum(ink.sum(axis=(1, 2)), 1)
     return bool(is_thin and np.abs(offsets).mean() < 2)

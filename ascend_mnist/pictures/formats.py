@@ -17,7 +17,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.pictures import mnist
+from ascend_mnist.pictures.preparation import DIGITS, MNIST_SIDE
 from ascend_mnist.pictures.stored import (
     LABEL_COLUMNS,
     ROW_NUMBERS,
@@ -33,7 +33,7 @@ from ascend_mnist.pictures.stored import (
 
 SPRITE_IMAGES, SPRITE_LABELS = "mnist_images.png", "mnist_labels_uint8"
 ENDS = ("first", "last")  # values of --labels that say which column of a CSV holds them
-_PIXELS, _CLASSES = mnist.SIDE**2, len(mnist.DIGITS)
+_PIXELS, _CLASSES = MNIST_SIDE**2, len(DIGITS)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _FEWEST_PIXELS = 64  # 8x8. A narrower table is a list of files or of labels
 _ROWS_AT_ONCE = 512  # so that only the result takes much memory

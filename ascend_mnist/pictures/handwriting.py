@@ -13,7 +13,6 @@ import math
 import numpy as np
 from PIL import Image, ImageOps
 
-from ascend_mnist.pictures.mnist import SIDE
 from ascend_mnist.pictures.morphology import (
     blurred,
     border,
@@ -28,7 +27,7 @@ from ascend_mnist.pictures.morphology import (
 )
 
 WORKING_SIDE = 1024  # pixels: enough for a ballpoint's line in a photo of a whole page
-_BOX = 20
+_SIDE, _BOX = 28, 20
 _STROKE = 2.2  # pixels within the box: a typical MNIST stroke
 
 # The longer side, in pixels, of each way to look at a picture.
@@ -79,10 +78,10 @@ def _clearest_channel(picture: Image.Image) -> np.ndarray:
 
 def _is_prepared(ink: np.ndarray) -> bool:
     """Whether it is drawn as MNIST is. Drawing it a second time would only blur it."""
-    if ink.shape != (SIDE, SIDE) or ink.max() < 0.9:
+    if ink.shape != (_SIDE, _SIDE) or ink.max() < 0.9:
         return False
     is_boxed = _BOX - 3 <= max(ink[bounds(ink > 0)].shape) <= _BOX
-    return bool(is_boxed and np.abs(_centre_of_mass(ink) - SIDE / 2).max() < 1)
+    return bool(is_boxed and np.abs(_centre_of_mass(ink) - _SIDE / 2).max() < 1)
 
 
 def _thickened(digit: np.ndarray) -> np.ndarray:
@@ -101,9 +100,9 @@ def _centre_of_mass(ink: np.ndarray) -> np.ndarray:
 
 
 def _centred(small: np.ndarray) -> np.ndarray:
-    corner = np.round(SIDE / 2 - _centre_of_mass(small)).astype(int)
-    top, left = np.clip(corner, 0, SIDE - np.array(small.shape))
-    image = np.zeros((SIDE, SIDE))
+    corner = np.round(_SIDE / 2 - _centre_of_mass(small)).astype(int)
+    top, left = np.clip(corner, 0, _SIDE - np.array(small.shape))
+    image = np.zeros((_SIDE, _SIDE))
     image[top : top + small.shape[0], left : left + small.shape[1]] = small
     return image
 

@@ -30,6 +30,7 @@ SCHEMA = {
     "blend_alpha": (bool, None),
 }
 KERAS_WHITE = 65535  # Keras keeps the high byte of a 16-bit picture, however dark it is
+MNIST_SIDE, MNIST_SHAPE, DIGITS = 28, (28, 28, 1), tuple("0123456789")
 
 Box = Tuple[int, int, int, int]  # left, top, width, height
 _MOST_THREADS = 4  # each holds a whole decoded photo

@@ -17,11 +17,11 @@ from ascend_mnist import page
 from ascend_mnist.checker import list_layers
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.files import layout
-from ascend_mnist.files.manifest import Manifest
 from ascend_mnist.files.records import Fields
 from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.runner import Runner
+from ascend_mnist.metadata.manifest import Manifest
 from ascend_mnist.pictures.dataset import Dataset, Split, to_float
 from ascend_mnist.pictures.sheets import write_mistakes
 from ascend_mnist.runtime.device import Device

@@ -20,7 +20,10 @@ import numpy as np
 from ascend_mnist import distributed as hvd
 from ascend_mnist.errors import COMMAND, CommandError, InputError
 from ascend_mnist.files import layout
-from ascend_mnist.files.manifest import (
+from ascend_mnist.files.records import Fields, is_unchanged
+from ascend_mnist.files.writing import recover_folder
+from ascend_mnist.findings import findings_text
+from ascend_mnist.metadata.manifest import (
     MANIFEST,
     SCORES,
     Manifest,
@@ -28,14 +31,11 @@ from ascend_mnist.files.manifest import (
     read_model,
     write_manifest,
 )
-from ascend_mnist.files.model_folder import keep_changed_files, replace_model
-from ascend_mnist.files.records import Fields, is_unchanged
-from ascend_mnist.files.writing import recover_folder
-from ascend_mnist.findings import findings_text
+from ascend_mnist.metadata.model_folder import keep_changed_files, replace_model
+from ascend_mnist.metadata.recorded_data import describe_data, find_dataset, shareable_path
 from ascend_mnist.npu.api import launch
 from ascend_mnist.pictures.dataset import Dataset, load_dataset
 from ascend_mnist.pictures.preparation import Preparation
-from ascend_mnist.pictures.recorded_data import describe_data, find_dataset, shareable_path
 from ascend_mnist.runtime.device import CPU, Device, choose_device
 from ascend_mnist.trainer.snapshot import Snapshot, snapshots_in
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.files import layout
-from ascend_mnist.files.manifest import (
+from ascend_mnist.files.records import Fields, damaged, require_kind
+from ascend_mnist.files.writing import replace_file
+from ascend_mnist.metadata.manifest import (
     FORMAT_1_CLASSES,
     FORMAT_1_SHAPE,
     NETWORK,
     VERSION,
 )
-from ascend_mnist.files.records import Fields, damaged, require_kind
-from ascend_mnist.files.writing import replace_file
 
 _POINT = {"step": int, "loss": float, "wall_time": float}
 _SCHEMA = {

@@ -13,10 +13,10 @@ from PIL import Image
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ascend_mnist.chips import op_support
-from ascend_mnist.files.description import describe
-from ascend_mnist.files.manifest import model_of, read_model
 from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph.tensorflow_1 import in_tensorflow_1, new_attributes
+from ascend_mnist.metadata.description import describe
+from ascend_mnist.metadata.manifest import model_of, read_model
 from ascend_mnist.pictures.dataset import load_dataset, to_float
 from ascend_mnist.pictures.preparation import Preparation
 from models import SMALL_BUILDERS, raw

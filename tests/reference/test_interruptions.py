@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from ascend_mnist.files.model_folder import remove_model
+from ascend_mnist.metadata.model_folder import remove_model
 from tests.helpers import FROZEN, ROOT, assert_whole, call, cli, digests, make, manifest, run, start
 from tests.reference.steps import stored_photos
 from training.batches import Batches

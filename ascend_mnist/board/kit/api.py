@@ -16,8 +16,8 @@ from ascend_mnist.board.classifier import read_class_names
 from ascend_mnist.board.kit import record
 from ascend_mnist.chips import find_chip
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.manifest import model_of
 from ascend_mnist.files.writing import recover_folder, replace_folder
+from ascend_mnist.metadata.manifest import model_of
 from ascend_mnist.pictures.preparation import FITS, RESIZES
 from ascend_mnist.runtime.quiet import quietly
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow

@@ -12,10 +12,11 @@ from typing import Sequence
 
 from ascend_mnist.board.classifier import Classifier, find_classifier
 from ascend_mnist.errors import COMMAND, InputError
-from ascend_mnist.files import description, records
-from ascend_mnist.files.description import Description
+from ascend_mnist.files import records
 from ascend_mnist.files.records import Fields, is_count, is_inside, is_unchanged, sha256
 from ascend_mnist.files.writing import files_under
+from ascend_mnist.metadata import description
+from ascend_mnist.metadata.description import Description
 from ascend_mnist.page import is_page
 from ascend_mnist.pictures.normalisation import Normalisation
 from ascend_mnist.pictures.preparation import Preparation

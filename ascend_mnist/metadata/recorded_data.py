@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.layout import MNIST_FOLDER
-from ascend_mnist.files.manifest import Manifest
+from ascend_mnist.metadata.manifest import Manifest
 from ascend_mnist.pictures.dataset import Dataset, load_dataset
 from ascend_mnist.pictures.preparation import Preparation
 

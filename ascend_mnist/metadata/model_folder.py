@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Iterator
 
 from ascend_mnist.files import layout
-from ascend_mnist.files.manifest import MANIFEST, recorded_files
 from ascend_mnist.files.records import is_unchanged
 from ascend_mnist.files.writing import recover_folder, replace_folder
+from ascend_mnist.metadata.manifest import MANIFEST, recorded_files
 
 
 @contextlib.contextmanager

@@ -12,9 +12,9 @@ from typing import Sequence
 import numpy as np
 
 from ascend_mnist.errors import InputError
-from ascend_mnist.files.manifest import model_of
 from ascend_mnist.files.records import Fields, read_record, sha256, write_record
 from ascend_mnist.files.writing import replace_file
+from ascend_mnist.metadata.manifest import model_of
 from ascend_mnist.pictures import preparation
 from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, Normalisation
 from ascend_mnist.pictures.preparation import Preparation

@@ -1,0 +1,1 @@
+"""What is recorded beside a model: its classes, its preparation, its data and its files."""
