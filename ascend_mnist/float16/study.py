@@ -92,7 +92,6 @@ def study_precision(
     chip = chip or find_chip(DEFAULT_SOC_VERSION)
     with _runner(model.with_shapes(feeding.shapes).graph, model, feeding) as runner:
         infer_folder(model, runner, feeding, expected_dir, verb, show)
-    del runner  # it holds a copy of the weights
     expected = read_outputs(expected_dir)
     plain = simulate(model, feeding, expected, show=show)
 

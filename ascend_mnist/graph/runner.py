@@ -91,6 +91,7 @@ class Runner:
 
     def __exit__(self, *_: Any) -> None:
         self._session.close()
+        del self._weights, self._imported, self._calls  # the caller may keep this object for long
 
     def _tensor(self, edge: str) -> tf.Tensor:
         tensor = self._imported.tensor(edge)
