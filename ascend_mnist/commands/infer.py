@@ -92,7 +92,7 @@ def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
     """Records float16's error, from which `compare` takes its limits."""
     from ascend_mnist.board.comparison import record_float16
     from ascend_mnist.board.outputs import read_outputs
-    from ascend_mnist.float16.study import simulate
+    from ascend_mnist.board.precision import simulate
 
     try:
         with progress() as show:

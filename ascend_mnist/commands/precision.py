@@ -23,7 +23,7 @@ from ascend_mnist.commands.input_flags import (
 from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
 
 if TYPE_CHECKING:
-    from ascend_mnist.float16.study import Precision
+    from ascend_mnist.board.precision import Precision
     from ascend_mnist.graph.graph import Graph
 
 _MOST_ROWS = 8
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
     expect_single_runs()  # oneDNN is up to 40 times slower on weights that are fed
     load_tensorflow()
     from ascend_mnist.board.model import load_model
-    from ascend_mnist.float16.study import study_precision
+    from ascend_mnist.board.precision import study_precision
 
     whole = load_model(flags.graph)
     feeding = feeding_from(flags, whole)

@@ -9,9 +9,9 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ascend_mnist.board.precision import small_enough_set
 from ascend_mnist.float16 import blame as float16_errors
 from ascend_mnist.float16.simulation import rounded_to_float16
-from ascend_mnist.float16.study import small_enough_set
 from ascend_mnist.graph.imported import Imported
 from tests.boards import bins, contents, dense, infer, write_graph
 from tests.graphs import build, evaluate, save, weights

@@ -18,6 +18,7 @@ from ascend_mnist.board.frozen import Frozen, freeze, probability_outputs
 from ascend_mnist.board.kit import record
 from ascend_mnist.board.kit.record import Interface, KitRecord
 from ascend_mnist.board.kit.report import layer_table, write_page
+from ascend_mnist.board.precision import study_precision
 from ascend_mnist.board.sources import Source, open_source, open_test_split, preparation_for
 from ascend_mnist.checker import Report, check, list_layers
 from ascend_mnist.chips import Chip
@@ -26,7 +27,6 @@ from ascend_mnist.errors import COMMAND, CommandError, InputError
 from ascend_mnist.files.layout import ATC_SCRIPT
 from ascend_mnist.files.writing import files_under
 from ascend_mnist.findings import Finding, findings_text, warning
-from ascend_mnist.float16.study import study_precision
 from ascend_mnist.graph.data_dependent import data_dependent_nodes, outputs_before_nms
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import sizes_text, with_open_batches_at

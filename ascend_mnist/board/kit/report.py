@@ -26,9 +26,9 @@ from ascend_mnist.pictures.normalisation import Normalisation
 from ascend_mnist.tensors import shape_text
 
 if TYPE_CHECKING:
+    from ascend_mnist.board.precision import Precision
     from ascend_mnist.checker.layers import Layer
     from ascend_mnist.findings import Finding
-    from ascend_mnist.float16.study import Precision
 
 _MOST_SAMPLES = 16
 _MOST_LAYERS = 5000  # an unrolled loop can have so many that a browser stalls
