@@ -132,7 +132,7 @@ def find_float_ids(graph: Graph) -> list[tf.NodeDef]:
         passes_ids = node.op in (*_KEEP_IDS, "Cast") and not is_from_float(node)
         return data_inputs(node) if passes_ids else []
 
-    lookups = graph.of_type(*ops.GATHERS, "OneHot")
+    lookups = graph.of_type(*ops.GATHERS, "GatherNd", "OneHot")
     indices = [
         node.input[0 if node.op == "OneHot" else 1]
         for node in lookups

@@ -119,13 +119,17 @@ class Inferred:
         return count if isinstance(count, int) else None
 
     @property
+    def is_integer(self) -> bool:
+        return self.dtype is not None and bool(self.dtype.is_integer)
+
+    @property
     def is_small(self) -> bool:
         count = self.count
         if self.dtype is None or count is None or self.fixed_shape is None:
             return False
         if self.dtype.is_floating:
             return bool(count <= _MOST_FLOATS)
-        return bool((self.dtype.is_integer or self.dtype.is_bool) and count <= _MOST_INTEGERS)
+        return bool((self.is_integer or self.dtype.is_bool) and count <= _MOST_INTEGERS)
 
     @property
     def tensor_shape(self) -> tf.TensorShape:

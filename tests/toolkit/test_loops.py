@@ -202,6 +202,7 @@ def test_a_map_over_a_fixed_batch_unrolls(name, form):
         lambda ids, i: tf.constant(weights(10))[ids[i] * 3 - 10],
         lambda ids, i: tf.reduce_sum(tf.constant(weights(10, 4))[ids[i] * 3 - 10, 1:3] * [1, 2]),
         lambda ids, i: tf.cast(12 // (ids[i] + 1), tf.float32),
+        lambda ids, i: tf.cast(2 ** ids[i], tf.float32),
         lambda ids, i: tf.gather(tf.cast(ids[:2], tf.float32), i),
     ],
 )
@@ -215,25 +216,36 @@ def test_a_skipped_step_does_not_fail_on_the_padding(look_up, form):
 
 
 @both_forms
-def test_a_skipped_step_does_not_fail_in_a_branch_or_in_its_condition(form):
-    def in_branch(x):
-        ids, table = tf.cast(x, tf.int32), weights(10)
+@pytest.mark.parametrize(
+    "risky",
+    [
+        lambda k: tf.cond(k < 5, lambda: tf.gather(weights(10), k), lambda: 1.0),
+        lambda k: tf.cast(tf.range(k), tf.float32),
+        lambda k: tf.ones([k]),
+        lambda k: tf.tile([2.0], [k]),
+        lambda k: tf.nn.top_k(weights(10), k).values,
+        lambda k: tf.slice(weights(10), [1], [2 * k]),
+    ],
+)
+def test_a_loop_stays_rather_than_fail_in_a_skipped_step(risky, form):
+    def network(x):
+        ids = tf.cast(x, tf.int32)
         end = tf.minimum(4, tf.reduce_sum(tf.cast(ids >= 0, tf.int32)))
+        return repeat(end, lambda i, total: total + tf.reduce_sum(risky(ids[i])), 0.0)
 
-        def step(i, total):
-            return total + tf.cond(ids[i] < 5, lambda: tf.gather(table, ids[i]), lambda: 1.0)
+    before = build(network, form, [4])
+    assert_same(rewrite_for_ascend(before).graph, before, {"x": [4, 2, -1, -1]})
 
-        return repeat(end, step, 0.0)
 
-    def in_condition(x):
-        ids, ends = tf.cast(x, tf.int32), np.int32([0, 0, 0, 0, 4, 1])
-        return tf.while_loop(
-            lambda i: i < tf.minimum(3, tf.gather(ends, ids[i])), lambda i: i + 1, [0]
-        )
+@both_forms
+def test_a_skipped_step_does_not_fail_in_its_condition(form):
+    def network(x):
+        def goes_on(i):
+            return i < tf.minimum(3, tf.gather([3, 1], tf.cast(x[i], tf.int32)))
 
-    for network in (in_branch, in_condition):
-        before = build(network, form, [4])
-        assert_same(rewrite_for_ascend(before).graph, before, {"x": [4, 5, -1, -1]})
+        return tf.while_loop(goes_on, lambda i: i + 1, [0])
+
+    assert_unrolls(build(network, form, [4]), {"x": [0, 1, -1, -1]})
 
 
 @both_forms

@@ -150,6 +150,7 @@ def id_warnings(graph):
         embedded,
         lambda x: embedded(x) * tf.cast(tf.not_equal(x, 0), tf.float32)[..., None],
         lambda x: tf.add_n([embedded(column) for column in tf.unstack(x[:, ::-1], axis=1)]),
+        lambda x: tf.gather_nd(weights(5000, 2), tf.cast(x[..., None], tf.int32)),
         lambda x: tf.one_hot(tf.cast(x, tf.int64), 5000),
     ],
 )

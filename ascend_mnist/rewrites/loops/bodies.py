@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Container, Iterable, Mapping, Sequence, Union
+from typing import Iterable, Mapping, Sequence, Union
 
 import tensorflow.compat.v1 as tf
 
@@ -12,7 +12,6 @@ from ascend_mnist.graph.functions import function_body
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.nodes import attribute, data_inputs, node_name, rerouted
 from ascend_mnist.graph.ops import ENTERS, EXITS, SWITCHES
-from ascend_mnist.graph.safety import with_functions
 
 
 class MustStay(Exception):
@@ -59,9 +58,6 @@ class Bodies:
 
     def outermost_steps(self) -> list[Step]:
         return _as_steps(self._graph, self._frames, 0, self._graph.outputs)
-
-    def can_call(self, node: tf.NodeDef, ops: Container[str]) -> bool:
-        return any(each.op in ops for each in with_functions([node], self._graph.header.library))
 
     def of_function(self, name: str) -> Body:
         if name not in self._bodies:

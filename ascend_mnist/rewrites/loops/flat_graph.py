@@ -20,6 +20,7 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     unused_name,
 )
+from ascend_mnist.graph.ops import SHAPE_READERS
 from ascend_mnist.rewrites.shape_inference import Inference
 
 _ARRAY_OP = re.compile(r"(?:Empty)?Tensor(?:Array|List)(.*?)(?:V[23])?")
@@ -36,11 +37,15 @@ class FlatGraph:
         self.inferred = inferred
         self._original = original
         self._depths: dict[str, int] = {}
+        self._computed: set[str] = set()  # as Graph.computed
 
     def add(self, node: tf.NodeDef) -> str:
         self.nodes[node.name] = node
         self.inferred.add(node)
         self._depths[node.name] = nesting_depth(node, self.nodes, self._depths)
+        reads_values = node.op not in SHAPE_READERS and any(map(self.is_computed, node.input))
+        if reads_values or node.op == "Placeholder":
+            self._computed.add(node.name)
         return str(node.name)
 
     def unused_name(self, wanted: str) -> str:
@@ -59,6 +64,10 @@ class FlatGraph:
     def is_conditional(self, edge: str) -> bool:
         """Says whether the tensor is inside a v1 branch that the data chooses."""
         return self._depths.get(node_name(edge), 0) > 0
+
+    def is_computed(self, edge: str) -> bool:
+        """Says whether the tensor needs the values of an input, and not only its shape."""
+        return port(edge) >= 0 and node_name(edge) in self._computed
 
     def scalar(self, edge: str) -> float | None:
         value = self.inferred[edge].value

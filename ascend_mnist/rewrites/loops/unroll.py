@@ -8,6 +8,7 @@ from typing import Sequence
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.graph import ops
 from ascend_mnist.graph.branches import chosen_function
 from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.graph import Graph, reachable
@@ -24,7 +25,6 @@ from ascend_mnist.graph.nodes import (
     type_attr,
     with_inputs,
 )
-from ascend_mnist.graph.ops import BRANCHES, GATHERS, SHAPE_OPS, WHILES
 from ascend_mnist.rewrites.edits import Notes
 from ascend_mnist.rewrites.loops.bodies import Bodies, Body, Frame, LoopParts, MustStay, Step
 from ascend_mnist.rewrites.loops.flat_graph import READS, WRITES, Arrays, FlatGraph, array_action
@@ -37,11 +37,17 @@ _DEPENDS_ON_DATA = "Its number of steps depends on the data."
 _INTEGER_DIVISIONS = ("Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv")
 # The ops that fail on some integers, each with the input that holds them.
 _CAN_FAIL = {
-    **dict.fromkeys((*GATHERS, "GatherNd", "Slice", "StridedSlice", *_INTEGER_DIVISIONS), 1),
+    **dict.fromkeys((*ops.GATHERS, "GatherNd", "Slice", "StridedSlice", *_INTEGER_DIVISIONS), 1),
     **dict.fromkeys(("TensorScatterUpdate", "TensorScatterAdd", "UnsortedSegmentSum"), 1),
     **dict.fromkeys(("ReverseSequence", "SparseSoftmaxCrossEntropyWithLogits"), 1),
+    "Pow": 1,
     "ScatterNd": 0,
 }
+# Any other op may take its further integer inputs for sizes or axes, and fail on the padding.
+_TAKE_ANY_INTEGERS = (
+    *(*ops.ELEMENTWISE, *ops.SELECTS, *ops.JOINS, *ops.IDENTITIES),
+    *("AddN", "ClipByValue", "Split", "StridedSlice"),
+)
 
 
 def unroll_loops(graph: Graph, notes: Notes) -> Graph:
@@ -149,7 +155,7 @@ class Walk:
             self._merge(step, scope)
         elif any(map(scope.is_dead, step.input)):
             scope.set_dead(step.name)
-        elif step.op in WHILES:
+        elif step.op in ops.WHILES:
             self._loop(self._bodies.of_while(step), scope)
         else:
             self._node(step, scope)
@@ -161,28 +167,34 @@ class Walk:
         inputs += filter(flat.is_conditional, (scope[edge] for edge in control_inputs(node)))
         always_runs = not any(map(flat.is_conditional, inputs))
         condition = None
-        if always_runs and node.op in (*BRANCHES, "Switch"):
+        if always_runs and node.op in (*ops.BRANCHES, "Switch"):
             condition = flat.scalar(inputs[1] if node.op == "Switch" else inputs[0])
         if node.op in ("Identity", "IdentityN") and always_runs:
             scope.set_results(node.name, inputs)
-        elif node.op in BRANCHES and condition is not None:
+        elif node.op in ops.BRANCHES and condition is not None:
             body = self._bodies.of_function(chosen_function(node, condition))
             scope.set_results(node.name, self._run(body, inputs[1:], scope.inner(node.name)))
         elif node.op == "Switch" and condition is not None:
             scope.set_results(node.name, inputs[:1] * 2)
             scope.set_dead(node.name, 0 if condition else 1)
-        elif node.op in BRANCHES and scope.running and self._bodies.can_call(node, _CAN_FAIL):
-            raise MustStay(_DEPENDS_ON_DATA)  # a skipped step would run it on the padding
         elif array_action(node) is not None:
             self._array_op(node, inputs, scope)
         else:
-            if scope.running and node.op in _CAN_FAIL:
-                place, name = _CAN_FAIL[node.op], scope.name_for(f"{node.name}/operand")
-                harmless = self._harmless_operand(node, inputs, name)
-                if harmless:
-                    choice = [scope.running, inputs[place], harmless]
-                    inputs[place] = flat.add_op("SelectV2", name, choice)
-            self._copy(node, inputs, scope)
+            self._copy(node, self._guarded(node, inputs, scope) if scope.running else inputs, scope)
+
+    def _guarded(self, node: tf.NodeDef, inputs: list[str], scope: Scope) -> list[str]:
+        """Returns inputs on which the node cannot fail in a skipped step, or raises MustStay."""
+        flat, place = self._flat, _CAN_FAIL.get(node.op)
+        first = 0 if node.op in ("Fill", "Range") or "Bincount" in node.op else 1  # others: data
+        sizes = [edge for index, edge in enumerate(inputs) if index >= first and index != place]
+        has_risk = any(flat.is_computed(e) and flat.inferred[e].is_integer for e in sizes)
+        if node.op in ops.BRANCHES or (has_risk and node.op not in _TAKE_ANY_INTEGERS):
+            raise MustStay(f"{_DEPENDS_ON_DATA} {node.name} might fail in a step that is skipped.")
+        name = scope.name_for(f"{node.name}/operand")
+        harmless = None if place is None else self._harmless_operand(node, inputs, name)
+        if scope.running and place is not None and harmless:
+            inputs[place] = flat.add_op("SelectV2", name, [scope.running, inputs[place], harmless])
+        return inputs
 
     def _harmless_operand(self, node: tf.NodeDef, inputs: list[str], name: str) -> str | None:
         """Returns what a skipped step reads in place of integers such as the padding id -1.
@@ -193,8 +205,8 @@ class Walk:
         table, operand = flat.inferred[inputs[0]], flat.inferred[edge]
         integers = operand.integers()
         is_known = integers is not None and None not in list(integers.flat)
-        is_lookup = node.op in GATHERS and table.dtype and table.dtype.is_floating
-        if not (operand.dtype and operand.dtype.is_integer) or (is_known and not is_lookup):
+        is_lookup = node.op in ops.GATHERS and table.dtype and table.dtype.is_floating
+        if not operand.is_integer or (is_known and not is_lookup):
             return None
         if not node.op.endswith("Slice"):
             filler = "OnesLike" if node.op in _INTEGER_DIVISIONS else "ZerosLike"
@@ -205,7 +217,7 @@ class Walk:
         if not starts or (node.op != "Slice" and unknown & ~attribute(node, "shrink_axis_mask").i):
             return None
         starts = [start if isinstance(start, int) else 0 for start in starts]
-        value = np.array(starts, operand.dtype.as_numpy_dtype)
+        value = np.array(starts, np.int64 if operand.dtype == tf.int64 else np.int32)
         return flat.add(new_const(flat.unused_name(f"{name}/skipped"), value))
 
     def _merge(self, node: tf.NodeDef, scope: Scope) -> None:
@@ -335,7 +347,7 @@ def _may_continue(flat: FlatGraph, condition: str) -> bool | None:
 
 def _why_unknown(flat: FlatGraph, condition: str) -> str:
     def unknown_integers(name: str) -> list[str]:
-        inputs = [] if flat.nodes[name].op in SHAPE_OPS else data_inputs(flat.nodes[name])
+        inputs = [] if flat.nodes[name].op in ops.SHAPE_OPS else data_inputs(flat.nodes[name])
         inferred = ((edge, flat.inferred[edge]) for edge in inputs)
         return [e for e, f in inferred if f.value is None and f.dtype and not f.dtype.is_floating]
 
@@ -345,7 +357,7 @@ def _why_unknown(flat: FlatGraph, condition: str) -> str:
         for name, node in flat.nodes.items()
         if node.op == "Placeholder" and flat.inferred[name].fixed_shape is None
     ]
-    if open_inputs and any(flat.nodes[name].op in SHAPE_OPS for name in causes):
+    if open_inputs and any(flat.nodes[name].op in ops.SHAPE_OPS for name in causes):
         sizes = ";".join(f"{name}:{_suggested_sizes(flat.inferred[name])}" for name in open_inputs)
         return (
             f'Its number of steps depends on a dynamic size. Give it with --input_shape "{sizes}"'
