@@ -27,7 +27,7 @@ from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.graph.outputs import choose_outputs
 from ascend_mnist.graph.runner import Runner
 from ascend_mnist.graph.safety import require_safe
-from ascend_mnist.loaders.reading import read_graph_def
+from ascend_mnist.loaders.file_kinds import read_graph_def
 from ascend_mnist.tensors import Shape, TensorSpec
 
 

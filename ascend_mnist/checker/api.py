@@ -29,8 +29,8 @@ from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.nodes import node_name
 from ascend_mnist.graph.outputs import find_outputs
 from ascend_mnist.graph.training_mode import inference_settings
-from ascend_mnist.loaders.reading import read_graph_def
-from ascend_mnist.runtime.quiet import quietly
+from ascend_mnist.loaders.file_kinds import read_graph_def
+from ascend_mnist.runtime.startup import quietly
 from ascend_mnist.tensors import Shape, TensorSpec
 
 

@@ -55,7 +55,7 @@ def aipp_flags(inputs: Sequence[TensorSpec]) -> list[str]:
 def read_flags(graph: Path) -> list[str]:
     """Returns the flags that are recorded for this very graph, if any."""
     path = Path(f"{graph}.flags")
-    if not (path.is_file() and graph.is_file() and _is_flags_file(path)):
+    if not (path.is_file() and graph.is_file() and is_flags_file(path)):
         return []
     heading, *flags = path.read_text(encoding="utf-8").splitlines()
     return flags if heading.endswith(sha256(graph)) else []
@@ -64,11 +64,11 @@ def read_flags(graph: Path) -> list[str]:
 def write_flags(graph: Path, flags: Sequence[str]) -> None:
     """Writes GRAPH.flags, from which scripts/atc.sh converts the graph with no Python."""
     lines = [f"{_HEADING}{sha256(graph)}", *flags]
-    with replace_file(Path(f"{graph}.flags"), _is_flags_file) as partial:
+    with replace_file(Path(f"{graph}.flags"), is_flags_file) as partial:
         partial.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
-def _is_flags_file(path: Path) -> bool:
+def is_flags_file(path: Path) -> bool:
     return path.read_bytes().startswith(_HEADING.encode())
 
 

@@ -70,7 +70,7 @@ def _failing_node(path: Path, errors: list[Message]) -> str:
     """Shows the node that the log names, or else one with the op that it names."""
     load_tensorflow()
     from ascend_mnist.graph.graph import Graph
-    from ascend_mnist.loaders.reading import read_graph_def
+    from ascend_mnist.loaders.file_kinds import read_graph_def
 
     graph = Graph.from_graph_def(read_graph_def(path)[0])
     for message in errors:

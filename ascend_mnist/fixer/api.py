@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
@@ -9,19 +10,22 @@ from typing import Any, Callable, Mapping, Sequence
 import numpy as np
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
-from ascend_mnist.chips.atc_flags import write_flags
+from ascend_mnist.chips.atc_flags import is_flags_file, write_flags
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.writing import replace_file, require_replaceable
 from ascend_mnist.fixer.interface import choose_interface
 from ascend_mnist.fixer.job import Job, Request
 from ascend_mnist.fixer.steps import FixReport, convert
 from ascend_mnist.fixer.trials import read_rows
+from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.inputs import parse_input_shape, sizes_text
 from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.loaders.any_model import open_source
-from ascend_mnist.loaders.reading import read_graph_def
-from ascend_mnist.metadata.description import Description, write_description
-from ascend_mnist.runtime.quiet import quietly
+from ascend_mnist.loaders.file_kinds import read_graph_def
+from ascend_mnist.metadata.description import Description, is_description, write_description
+from ascend_mnist.runtime.startup import quietly
+
+_BESIDE = {".flags": is_flags_file, ".json": is_description}
 
 
 @quietly()
@@ -66,14 +70,10 @@ def fix(
     _require_writable(request.output, source.files)
 
     progress("Freezing")
-    job = Job.start(request, source)
+    job = Job.start(request, source, rows, progress)
     choose_interface(job, shapes)
-    graph_def, report = convert(job, rows, progress)
-
-    with replace_file(request.output, _is_frozen_graph) as partial:
-        partial.write_bytes(graph_def.SerializeToString(deterministic=True))
-    write_flags(request.output, report.graph_flags())
-    write_description(request.output, Description(states=report.states))
+    graph, report = convert(job)
+    _write(request.output, graph, report)
     return report
 
 
@@ -91,9 +91,30 @@ def _require_writable(output: Path, model_files: Sequence[Path]) -> None:
     if output.exists() and any(path.exists() and output.samefile(path) for path in model_files):
         raise InputError(f"{output} is part of the model, which fix never alters. Choose another.")
     require_replaceable(output, _is_frozen_graph)
+    for suffix, is_own in _BESIDE.items():
+        require_replaceable(Path(f"{output}{suffix}"), is_own)
+
+
+def _write(output: Path, graph: Graph, report: FixReport) -> None:
+    """Writes the graph and the files beside it. All are complete before any old one goes."""
+    with replace_file(output, _is_frozen_graph) as partial:
+        partial.write_bytes(graph.to_graph_def().SerializeToString(deterministic=True))
+        write_flags(partial, report.graph_flags())
+        write_description(partial, Description(states=report.states))
+        for suffix, is_own in _BESIDE.items():
+            new, place = Path(f"{partial}{suffix}"), Path(f"{output}{suffix}")
+            if new.exists():
+                new.replace(place)
+            elif is_own(place):
+                place.unlink()
 
 
 def _is_frozen_graph(path: Path) -> bool:
+    return _parses_as_frozen_graph(path.absolute(), path.stat().st_ctime_ns, path.stat().st_size)
+
+
+@functools.lru_cache(maxsize=1)  # the writer asks three times, and a graph can be large
+def _parses_as_frozen_graph(path: Path, changed_at: int, size: int) -> bool:
     try:
         graph_def, is_text = read_graph_def(path)
     except InputError:

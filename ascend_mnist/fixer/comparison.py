@@ -10,19 +10,17 @@ from typing import Sequence
 import numpy as np
 
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.fixer.differences import disagreement, has_numbers, largest_difference
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.fixer.noise import dropout_feed, with_fixed_noise
 from ascend_mnist.fixer.trials import (
+    LARGEST_BATCH,
     SIDES,
     Trial,
     calls_from_rows,
-    fits_live_call,
     is_large,
     single_changes,
     unequal_batches,
     usual_trials,
-    with_sides,
 )
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
@@ -38,6 +36,12 @@ _NUDGE = 1e-5  # about a hundred times float32's rounding
 _CALLS_AT_ONCE = 64  # of the user's rows. All their answers are in memory together
 _FILLING_SEED = 100  # no trial has it, so the rows that fill a batch differ from the real ones
 _OWN_ROWS = "If it cannot take seeded values, give real ones with --inputs FILE.npz."
+# Of the largest value in a column: far above float32's rounding, and about float16's.
+TOLERANCE = 1e-3
+# Of the largest value in the output: the rounding that large columns leave in small ones.
+_FLOOR = 2e-5
+# How many times the original's own unsteadiness the result may be off.
+_UNSTEADY = 3
 
 
 class OriginalFails(CommandError):
@@ -77,11 +81,13 @@ class Comparison:
         self._difference = 0.0
         self._compared: set[str] = set()  # the outputs that have held a number
 
-    def largest_difference(self, rows: Feed | None = None) -> float:
-        """Compares on seeded inputs, and on the user's `rows`. Raises if the two disagree."""
+    def largest_difference(self) -> float:
+        """Compares on seeded inputs, and on the user's rows. Raises if the two disagree."""
+        rows = self._job.rows
         try:
             side = self._compare_at_a_side_that_works()
-            self._compare_if_original_runs(self._further_batches(side))
+            if not self._is_large:
+                self._compare_if_original_runs(self._further_batches(side))
         except OriginalFails:
             if rows is None:
                 raise
@@ -112,9 +118,8 @@ class Comparison:
     def _compare_at_a_side_that_works(self) -> int:
         has_sides = any(None in shape[1:] for shape in self._shapes.values())
         for side in SIDES if has_sides else SIDES[:1]:
-            sized = Imported(with_sides(self._result, side)) if has_sides else self._imported
-            self._is_large = is_large(sized)
-            if not fits_live_call(sized):
+            self._is_large = is_large(self._imported, side)
+            if self._is_large:  # Keras keeps each layer's result until the call ends
                 original = dataclasses.replace(self._source.original, call_model=None)
                 self._source = dataclasses.replace(self._source, original=original)
             with contextlib.suppress(OriginalFails):
@@ -142,18 +147,23 @@ class Comparison:
                 self._compare_trials([trial])
 
     def _compare_trials(self, trials: Sequence[Trial]) -> None:
-        trials = [trial for trial in trials if trial.has_one_row or not self._is_large]
+        if self._is_large:
+            trials = [dataclasses.replace(trial, batch=1) for trial in trials]
         feeds = [trial.feed(self._graph, self._shapes, seed) for seed, trial in enumerate(trials)]
         for feed in feeds:
             feed.update({n: np.array(np.floor(abs(feed[n])), feed[n].dtype) for n in self._ids})
-        if feeds:
-            self._compare(feeds, "seeded inputs")
+        self._compare(feeds, "seeded inputs")
 
     def _compare_rows(self, rows: Feed) -> None:
         names = {key: self._name_of(edge) for key, edge in self._source.inputs.items()}
         inputs = [each for each in graph_inputs(self._result) if each.name in self._shapes]
-        calls = calls_from_rows({names.get(key, key): rows[key] for key in rows}, inputs)
+        calls = calls_from_rows(
+            {names.get(key, key): rows[key] for key in rows},
+            inputs,
+            1 if self._is_large else LARGEST_BATCH,
+        )
         for start in range(0, len(calls), _CALLS_AT_ONCE):
+            self._job.progress(f"Comparing on your rows: {start / len(calls):.0%}")
             feeds = [self._as_saved(call) for call in calls[start : start + _CALLS_AT_ONCE]]
             try:
                 self._compare(feeds, "the rows of --inputs")
@@ -315,3 +325,61 @@ def _joined(parts: Sequence[np.ndarray], got: np.ndarray, old: int, new: int) ->
     axis = axes[0] if axes else 0
     whole = np.concatenate([np.atleast_1d(part) for part in parts], axis)
     return np.take(whole, range(math.ceil(whole.shape[axis] * new / (old * len(parts)))), axis)
+
+
+def disagreement(want: np.ndarray, got: np.ndarray, nudged: np.ndarray | None = None) -> str | None:
+    """Says how two outputs differ, or returns None if they agree. Integers must be equal.
+
+    `nudged` is the original's answer to inputs that differ only in their last digits. Where that
+    changes the answer, as at a tie between two classes, the result's rounding may do so too.
+    """
+    if want.shape != got.shape:
+        return f"its shape should be {list(want.shape)}, and is {list(got.shape)}"
+    if _is_integer(want) != _is_integer(got):
+        return f"its type should be {want.dtype}, and is {got.dtype}"
+    if np.array_equal(want, got):
+        return None
+    if nudged is None or nudged.shape != want.shape:
+        nudged = want
+    if _is_integer(want):
+        wrong = np.count_nonzero(want != got)
+        allowed = _UNSTEADY * np.count_nonzero(want != nudged)
+        return f"{wrong} of its {want.size} integers differ" if wrong > allowed else None
+
+    is_defined = ~np.isnan(_wide(want))  # where the original gives NaN, any result will do
+    if (np.isfinite(_wide(want)) != np.isfinite(_wide(got)))[is_defined].any():
+        return "one of them has NaN or infinity where the other has a number"
+    columns = _largest_in_columns(_wide(want))
+    limit = TOLERANCE * columns + (_FLOOR * columns.max(initial=0) + np.finfo(np.float32).tiny)
+    if (_distances(want, got) > limit + _UNSTEADY * largest_difference(want, nudged)).any():
+        return f"they differ by up to {largest_difference(want, got):.3g}"
+    return None
+
+
+def largest_difference(want: np.ndarray, got: np.ndarray) -> float:
+    return 0.0 if np.array_equal(want, got) else float(_distances(want, got).max(initial=0))
+
+
+def has_numbers(values: np.ndarray) -> bool:
+    return not values.size or bool(np.isfinite(_wide(values)).any())
+
+
+def _is_integer(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biu"
+
+
+def _wide(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype.kind in "fc" else values.astype(np.float64)
+
+
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns the largest difference in each column."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return _largest_in_columns(_wide(first) - _wide(second))
+
+
+def _largest_in_columns(values: np.ndarray) -> np.ndarray:
+    """Returns the largest finite absolute value in each column."""
+    sizes = np.abs(np.atleast_1d(values))
+    sizes[~np.isfinite(sizes)] = 0
+    return np.asarray(sizes.max(axis=tuple(range(sizes.ndim - 1)), initial=0))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
@@ -16,8 +15,8 @@ from ascend_mnist.fixer.inputs import (
     select_inputs,
 )
 from ascend_mnist.fixer.job import Job
+from ascend_mnist.fixer.state import freeze, select_state
 from ascend_mnist.fixer.switches import select_settings
-from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes
@@ -34,9 +33,7 @@ from ascend_mnist.graph.nodes import (
     writes_variable,
 )
 from ascend_mnist.graph.ops import BATCH_NORMS, VARIABLES
-from ascend_mnist.graph.outputs import ForwardPass, choose_outputs, find_outputs, optimiser_nodes
-from ascend_mnist.loaders.state import Frozen, expose_state, freeze
-from ascend_mnist.loaders.variables import variable_of
+from ascend_mnist.graph.outputs import ForwardPass, choose_outputs, find_outputs
 from ascend_mnist.tensors import Shape
 
 # The other results of these serve only training, or only TensorFlow.
@@ -59,7 +56,7 @@ def choose_interface(job: Job, shapes: Mapping[str, Shape]) -> None:
     shaped = [node_name(job.source.inputs.get(edge, edge)) for edge in shapes]
     select_settings(job, kept=[*shaped, *(write.variable for write in frozen.writes)])
     if not job.questions:  # an answer may turn a write off
-        _select_state(job, frozen, updates)
+        select_state(job, frozen, updates)
     keep_optional_inputs(job)
     ask_for_cuts(job)
     ask_for_ranks(job)
@@ -181,37 +178,3 @@ def _refuse_variables(graph: Graph) -> None:
     variables = graph.of_type(*VARIABLES)
     if variables:
         raise CommandError(f"{variables[0].name}: {UNFROZEN}\n{FREEZE}")
-
-
-def _select_state(job: Job, frozen: Frozen, updates: Sequence[str]) -> None:
-    job.graph, job.states = expose_state(
-        replace(frozen, graph=job.graph), job.settings, job.defaults
-    )
-    # The original must run the same updates when it is compared.
-    running = [name for name in updates if name in job.graph.nodes or name in job.request.outputs]
-    job.source = replace(job.source, updates=running)
-    for state in job.states:
-        start = "its saved value" if state.initial.any() else "zeros"
-        job.notes.append(
-            f"The model has state. Feed the input {state.input} with {start} at first, "
-            f"and from then on with the last value of the output {state.output}."
-        )
-    ignored = _ignored_writes(job.source.graph, frozen.original)
-    if ignored:
-        more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
-        job.notes.append(
-            f"Writes to variables left out, because the outputs never run them: {ignored[0]}{more}."
-            " If your program runs one on every call, add it to --outputs, and it becomes state."
-        )
-
-
-def _ignored_writes(whole: Graph, used: Graph) -> list[str]:
-    """Lists the writes outside `used` that store input data in a variable that `used` reads."""
-    writes = [n for n in whole if writes_variable(n) and n.input and n.name not in used.nodes]
-    if not writes:
-        return []
-    computed = whole.value_descendants(input_tensors(whole)) - optimiser_nodes(whole)
-    variables = {n.name: variable_of(whole, n.input[0]) for n in writes if n.name in computed}
-    return [
-        name for name, variable in variables.items() if variable and variable.name in used.nodes
-    ]

@@ -7,12 +7,13 @@ import re
 import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.settings import Settings
+from ascend_mnist.loaders.original import Feed
 from ascend_mnist.loaders.source import Source
 from ascend_mnist.tensors import State
 
@@ -53,6 +54,8 @@ class Request:
 class Job:
     request: Request
     source: Source
+    rows: Feed | None  # the user's own, for the comparison
+    progress: Callable[[str], None]
     graph: Graph  # the part of the source that is wanted, with its inputs and outputs as chosen
     notes: list[str]  # each change to the model's interface, for the user to read
     # Steps collect their questions, so that one message asks for all that is missing. Each also
@@ -67,14 +70,16 @@ class Job:
     states: list[State] = field(default_factory=list)
 
     @classmethod
-    def start(cls, request: Request, source: Source) -> Job:
+    def start(
+        cls, request: Request, source: Source, rows: Feed | None, progress: Callable[[str], None]
+    ) -> Job:
         suggested = replace(
             request,
             outputs=list(request.outputs),
             input_shape=dict(request.input_shape),
             settings=dict(request.settings),
         )
-        return cls(request, source, source.graph, list(source.notes), suggested)
+        return cls(request, source, rows, progress, source.graph, list(source.notes), suggested)
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, name)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Callable, Mapping
-
-import tensorflow.compat.v1 as tf
+from typing import Any, Mapping
 
 from ascend_mnist.checker import Report, check_graph
 from ascend_mnist.errors import CommandError
@@ -23,11 +21,9 @@ from ascend_mnist.fixer.interface import in_order
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.inputs import input_shapes
-from ascend_mnist.graph.limits import MOST_MULTIPLY_ADDS, SMALLER_SHAPE, LimitError
 from ascend_mnist.graph.nodes import plain_edge
 from ascend_mnist.graph.safety import with_functions
 from ascend_mnist.graph.settings import set_inputs
-from ascend_mnist.loaders.original import Feed
 from ascend_mnist.rewrites.pipeline import Rewritten, rewrite_for_ascend
 from ascend_mnist.tensors import State
 
@@ -66,27 +62,23 @@ class ErrorsRemain(CommandError):
         self.report = report
 
 
-def convert(
-    job: Job, rows: Feed | None, progress: Callable[[str], None]
-) -> tuple[tf.GraphDef, FixReport]:
-    """Rewrites and checks the job's graph, and compares it on seeded inputs and on `rows`."""
+def convert(job: Job) -> tuple[Graph, FixReport]:
+    """Rewrites and checks the job's graph, and compares it with the original."""
     try:
-        return _convert(job, rows, progress)
+        return _convert(job)
     except (ErrorsRemain, OriginalFails):
         if not share_declared_batch(job):
             ask_for_batch(job)
             raise
-    return _convert(job, rows, progress)
+    return _convert(job)
 
 
-def _convert(
-    job: Job, rows: Feed | None, progress: Callable[[str], None]
-) -> tuple[tf.GraphDef, FixReport]:
+def _convert(job: Job) -> tuple[Graph, FixReport]:
     request = job.request
-    progress("Rewriting")
+    job.progress("Rewriting")
     rewritten = rewrite_for_ascend(set_inputs(job.graph, job.settings), request.target, job.batches)
     if fix_batch_for_loops(job, rewritten.graph):
-        return _convert(job, rows, progress)
+        return _convert(job)
     result = in_order(rewritten.graph, job)
     _ask_about_tables(job, result)
     _refuse_augmentation(job, result)
@@ -94,10 +86,9 @@ def _convert(
         if name in rewritten.skipped:
             raise ErrorsRemain(f"The batch of {name} cannot change. {rewritten.skipped[name]}")
 
-    progress("Checking")
-    graph_def = result.to_graph_def()
+    job.progress("Checking")
     report = check_graph(
-        graph_def,
+        result.to_graph_def(),
         request.target,
         soc_version=request.soc_version,
         path=request.output,
@@ -106,17 +97,17 @@ def _convert(
     )
     _refuse_errors(report, rewritten.skipped)
 
-    progress("Comparing with the original")
+    job.progress("Comparing with the original")
     comparison = Comparison(job, result)
     try:
-        difference = comparison.largest_difference(rows)
+        difference = comparison.largest_difference()
     except OriginalFails as failure:
         ask_for_sizes(job, failure)
         raise
     except Disagreement as failure:
-        progress("Looking for the cause of a difference")
+        job.progress("Looking for the cause of a difference")
         raise CommandError(f"{failure}\n{_cause(job, comparison, failure)}") from failure
-    return graph_def, FixReport(
+    return result, FixReport(
         **vars(report),
         changes=_changes(job, rewritten, report),
         states=job.states,
@@ -194,8 +185,3 @@ def _refuse_errors(report: Report, skipped: Mapping[str, str]) -> None:
         lines = [f"A rewrite had to leave {name}: {why}" for why, name in reasons.items()]
         errors = findings_text(report.errors, report.target)
         raise ErrorsRemain("\n".join([errors, *lines, "fix cannot remove these errors."]), report)
-    if (report.multiply_adds or 0) > MOST_MULTIPLY_ADDS:  # now, and not after the time limit
-        raise LimitError(
-            f"One run takes {report.multiply_adds:,} multiply-adds, past the limit of "
-            f"{MOST_MULTIPLY_ADDS:,}.\n{SMALLER_SHAPE}"
-        )

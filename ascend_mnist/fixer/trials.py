@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from dataclasses import dataclass
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -35,10 +35,6 @@ class Trial:
     first_batch: int | None = None  # for the first input, to show that two batches may differ
     is_wide: bool = False  # whether an input's last dynamic dimension is twice the side
     is_padded: bool = False  # whether each input ends in zeros, which masks look for
-
-    @property
-    def has_one_row(self) -> bool:
-        return self.batch == 1 and self.first_batch is None
 
     def sizes(self, shapes: Mapping[str, Shape]) -> dict[str, list[int]]:
         sizes = {}
@@ -88,36 +84,21 @@ def unequal_batches(side: int, shapes: Mapping[str, Shape]) -> list[Trial]:
     return [Trial(side, first_batch=first, batch=rest) for first, rest in batches]
 
 
-def with_sides(graph: Graph, side: int) -> Graph:
-    """Gives the inputs the largest sizes that a trial of one row has."""
+def is_large(imported: Imported, side: int) -> bool:
+    """Says whether a trial of the largest batch could pass the limits on memory."""
+    graph = imported.graph
     shapes = {name: shape for name, shape in input_shapes(graph).items() if shape}
-    sizes = Trial(side, is_wide=True).sizes(shapes)
-    return with_input_shapes(graph, {name: tuple(sizes[name]) for name in sizes})
+    if any(None in shape[1:] for shape in shapes.values()):
+        sizes = Trial(side, is_wide=True).sizes(shapes)
+        imported = Imported(with_input_shapes(graph, {name: tuple(sizes[name]) for name in sizes}))
+        limits.require_small_tensors([t for name in graph.outputs for t in imported.tensors(name)])
 
+    def total(names: Iterable[str]) -> int:
+        tensors = (tensor for name in names for tensor in imported.tensors(name))
+        return LARGEST_BATCH * sum(map(limits.tensor_bytes, tensors))
 
-def is_large(imported: Imported) -> bool:
-    """Whether only a batch of 1 stays well inside the limits. Refuses what is past them."""
-    inputs, outputs = (
-        [tensor for name in names for tensor in imported.tensors(name)[:1]]
-        for names in (input_shapes(imported.graph), imported.graph.outputs)
-    )
-    input_bytes, output_bytes = (sum(map(limits.tensor_bytes, each)) for each in (inputs, outputs))
-    limits.require_small_tensors(outputs)
-    limits.require_at_most(
-        output_bytes, limits.MOST_INPUT_BYTES, "The outputs", limits.SMALLER_SHAPE
-    )
-    share_of_limit = max(
-        max(input_bytes, output_bytes) / limits.MOST_INPUT_BYTES,
-        limits.peak_memory(outputs)[0] / limits.MOST_TENSOR_BYTES,
-    )
-    return share_of_limit * LARGEST_BATCH > 1
-
-
-def fits_live_call(imported: Imported) -> bool:
-    """Whether all the tensors fit at once. Keras keeps each layer's result until the call ends."""
-    computed = imported.graph.value_descendants(input_shapes(imported.graph))
-    tensors = (tensor for name in computed for tensor in imported.tensors(name))
-    return sum(map(limits.tensor_bytes, tensors)) * LARGEST_BATCH <= limits.MOST_TENSOR_BYTES
+    computed = total(graph.value_descendants(shapes))
+    return total(shapes) > limits.MOST_INPUT_BYTES or computed > limits.MOST_TENSOR_BYTES
 
 
 def read_rows(inputs: Any) -> Feed:
@@ -143,7 +124,7 @@ def read_rows(inputs: Any) -> Feed:
         ) from error
 
 
-def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
+def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec], most_rows: int) -> list[Feed]:
     """Splits the user's rows into calls. An input with only one call's values gets them in each."""
     names = [each.name for each in inputs]
     if len(rows) == len(names) == 1:
@@ -157,7 +138,7 @@ def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec]) -> list[Feed]:
     batched = [each for each in inputs if each.shape and arrays[each.name].ndim == len(each.shape)]
     count = max((len(arrays[each.name]) for each in batched), default=0)
     fixed = (each.shape[0] for each in batched if each.shape and len(arrays[each.name]) == count)
-    batch = next(filter(None, fixed), min(count, LARGEST_BATCH))
+    batch = next(filter(None, fixed), min(count, most_rows))
     pieces = {each.name: _pieces(arrays[each.name], each, batch) for each in inputs}
     calls = max(map(len, pieces.values()))
     is_uneven = any(len(arrays[e.name]) not in (count, (e.shape or ())[0] or 1) for e in batched)

@@ -23,7 +23,7 @@ class UnsafeError(InputError):
 
 
 def require_safe(nodes: Iterable[tf.NodeDef], library: Any, also: Container[str] = ()) -> None:
-    """Call it with all the nodes that would run. `also` names ops that the caller vouches for."""
+    """Raises UnsafeError unless each node is on the list of safe ops, or its op is in `also`."""
     unsafe = next((node for node in unsafe_nodes(nodes, library) if node.op not in also), None)
     if unsafe is not None:
         raise UnsafeError(
@@ -34,7 +34,7 @@ def require_safe(nodes: Iterable[tf.NodeDef], library: Any, also: Container[str]
 
 
 def unsafe_nodes(nodes: Iterable[tf.NodeDef], library: Any) -> Iterator[tf.NodeDef]:
-    """Among `nodes`, and in each function of the FunctionDefLibrary that they can reach."""
+    """Yields the unsafe nodes among these, and in each function that they can call."""
     functions = {function.signature.name for function in library.function}
     for node in with_functions(nodes, library):
         # A function cannot hide an op by taking its name.
@@ -45,7 +45,7 @@ def unsafe_nodes(nodes: Iterable[tf.NodeDef], library: Any) -> Iterator[tf.NodeD
 
 
 def with_functions(nodes: Iterable[tf.NodeDef], library: Any) -> Iterator[tf.NodeDef]:
-    """The nodes, and those of each function that they call, directly or not."""
+    """Yields the nodes, and those of each function that they call, directly or not."""
     bodies: dict[str, list[tf.NodeDef]] = {}
     for function in library.function:
         bodies.setdefault(function.signature.name, []).extend(function.node_def)
@@ -53,10 +53,17 @@ def with_functions(nodes: Iterable[tf.NodeDef], library: Any) -> Iterator[tf.Nod
     while waiting:
         node = waiting.pop()
         yield node
-        for name in (node.op, *_functions_in(node.attr.values())):
+        called = _functions_in(node.attr.values()) if _may_call(node.op) else ()
+        for name in (node.op, *called):
             waiting += bodies.pop(name, [])
             if name != node.op and op_definition(name) is not None:
                 yield tf.NodeDef(name=node.name, op=name)  # a call may name an op as its function
+
+
+@functools.lru_cache(maxsize=None)
+def _may_call(op: str) -> bool:
+    definition = op_definition(op)
+    return definition is None or any("func" in each.type for each in definition.attr)
 
 
 def _functions_in(attributes: Iterable[tf.AttrValue]) -> Iterator[str]:

@@ -16,13 +16,13 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.loaders.checkpoints import find_checkpoint, open_checkpoint, prefix_for
 from ascend_mnist.loaders.file_kinds import (
     is_keras_file,
+    read_protobuf,
     require_not_tensorflow_js,
     saved_model_file,
 )
 from ascend_mnist.loaders.keras_files import open_keras_file
 from ascend_mnist.loaders.live_models import open_function, open_keras_model
 from ascend_mnist.loaders.original import Original
-from ascend_mnist.loaders.reading import read_protobuf
 from ascend_mnist.loaders.saved_models import open_saved_model
 from ascend_mnist.loaders.source import Source
 from ascend_mnist.tensors import Shape

@@ -1,12 +1,13 @@
-"""Tells model files apart by their first bytes, before TensorFlow is imported."""
+"""Tells model files apart by their content. A plainly wrong one is refused without TensorFlow."""
 
 from __future__ import annotations
 
 import json
 import shlex
 from pathlib import Path
+from typing import Any
 
-from ascend_mnist.errors import InputError
+from ascend_mnist.errors import COMMAND, InputError
 
 PROTOBUF_LIMIT = 2**31 - 1
 
@@ -75,3 +76,46 @@ def require_not_tensorflow_js(path: Path) -> None:
             f"{shlex.quote(str(path))} model.h5"
         )
     raise InputError(f"{path} is a TensorFlow.js model, which TensorFlow cannot load.\n{advice}")
+
+
+def read_protobuf(path: Path) -> tuple[Any, bool]:
+    """Returns a GraphDef, SavedModel or MetaGraphDef, and whether the file is text."""
+    import tensorflow.compat.v1 as tf
+    from google.protobuf import message, text_format
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    content = path.read_bytes()
+    for is_text in (False, True):
+        for kind in (tf.GraphDef, SavedModel, tf.MetaGraphDef):
+            proto = kind()
+            try:
+                if is_text:
+                    text_format.Parse(decoded(content), proto, allow_unknown_field=True)
+                else:
+                    proto.ParseFromString(content)
+            except (message.DecodeError, text_format.ParseError, UnicodeDecodeError):
+                continue
+            inner = next(iter(getattr(proto, "meta_graphs", ())), proto)
+            nodes = getattr(getattr(inner, "graph_def", inner), "node", ())
+            if nodes and all(node.name and node.op for node in nodes):
+                return proto, is_text
+    raise InputError(f"{path} is not a TensorFlow graph, or is damaged or cut short.")
+
+
+def read_graph_def(path: Path) -> tuple[Any, bool]:
+    """Returns the GraphDef and whether it is text. Any other kind of model is sent on to `fix`."""
+    source = path = saved_model_file(path) or path
+    if path.is_dir() and any(path.glob("*.meta")):
+        kind = "a checkpoint"
+    elif is_keras_file(path):
+        kind = "a Keras model"
+    else:
+        proto, is_text = read_protobuf(path)
+        if hasattr(proto, "node"):
+            return proto, is_text
+        kind = "a SavedModel" if hasattr(proto, "meta_graphs") else "a checkpoint's .meta graph"
+        source = path.parent if path.name == "saved_model.pb" else path
+    raise InputError(
+        f"{path} is {kind}, and atc needs a frozen graph.\n"
+        f"Freeze it with: {COMMAND} fix {shlex.quote(str(source))} --output model.pb"
+    )

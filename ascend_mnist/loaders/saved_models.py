@@ -166,7 +166,6 @@ def _object_weights(
     """Reads each variable by its object's number, because Keras 3's restore op misses some."""
     keys = checkpoint.keys_by_object() if captured and checkpoint else {}
 
-    @functools.lru_cache(maxsize=None)
     def weights(name: str) -> np.ndarray | None:
         value = initialised(name)
         if value is None and checkpoint and captured.get(name) in keys:

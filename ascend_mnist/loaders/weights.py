@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import shutil
 import tempfile
@@ -18,7 +17,7 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.limits import MOST_UNPACKED_BYTES, require_at_most
+from ascend_mnist.graph.limits import require_stored
 from ascend_mnist.graph.nodes import port
 from ascend_mnist.loaders.original import run_with_variables
 from ascend_mnist.loaders.source import Weights
@@ -48,8 +47,7 @@ class Checkpoint:
             self.shapes = self._reader.get_variable_to_shape_map()
         declared = sum(np.prod(shape, dtype=float) for shape in self.shapes.values())
         stored = sum(file.stat().st_size for file in self.files)
-        what = f"The weights that {prefix} declares but does not hold"
-        require_at_most(declared - stored, MOST_UNPACKED_BYTES, what)
+        require_stored(declared, prefix, stored)
 
     def read(self, key: str) -> np.ndarray | None:
         if key not in self.shapes:
@@ -99,7 +97,6 @@ def assigned_weights(graph: Graph, set_up: Sequence[str], checkpoint: Checkpoint
             if variable is not None:
                 assigned[variable.name] = (part, write.input[1])
 
-    @functools.lru_cache(maxsize=None)
     def weights(name: str) -> np.ndarray | None:
         return _value(*assigned[name], checkpoint, weights) if name in assigned else None
 

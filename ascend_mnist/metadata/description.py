@@ -63,7 +63,7 @@ def describe(graph: Path) -> Description:
     if manifest:
         prepared = Preparation(**manifest["preparation"])
         return Description(manifest["class_names"], prepared, ZERO_TO_ONE)
-    if graph.suffix != ".om" and graph.is_file() and _is_description(_beside(graph)):
+    if graph.suffix != ".om" and graph.is_file() and is_description(_beside(graph)):
         fields = _read(_beside(graph))
         if fields["graph_sha256"] == sha256(graph):
             return Description.from_fields(fields)
@@ -74,10 +74,10 @@ def write_description(graph: Path, description: Description) -> None:
     """Writes GRAPH.json if there is anything to say, and otherwise removes an earlier one."""
     path = _beside(graph)
     if any(description.to_fields().values()):
-        with replace_file(path, _is_description) as partial:
+        with replace_file(path, is_description) as partial:
             fields = {"graph_sha256": sha256(graph), **description.to_fields()}
             write_record(partial, fields, _VERSION)
-    elif _is_description(path):
+    elif is_description(path):
         path.unlink()
 
 
@@ -89,7 +89,7 @@ def _read(path: Path) -> Fields:
     return read_record(path, {"graph_sha256": str, **SCHEMA}, _VERSION)
 
 
-def _is_description(path: Path) -> bool:
+def is_description(path: Path) -> bool:
     return path.is_file() and b'"graph_sha256"' in path.read_bytes()[:100]
 
 

@@ -16,9 +16,6 @@ from typing import Iterator
 
 # oneDNN trains several times faster, but is off by default on AMD, and crashes 2.6.5.
 _FIRST_VERSION_FOR_ONEDNN = (2, 16)
-# TensorFlow imports this, and so all of Keras 3, unless that fails. That is a tenth of the
-# import's time, and few commands need Keras.
-_EAGER_KERAS_IMPORT = "keras.src.optimizers"
 _TINY_INPUT = 4096  # bytes
 
 
@@ -33,12 +30,10 @@ def load_tensorflow(quiet: bool = True) -> None:
 
     # The import makes a million objects that live for ever: searching them for garbage is waste.
     gc.disable()
-    sys.modules[_EAGER_KERAS_IMPORT] = None  # type: ignore[assignment]
     try:
         with _stderr_only_on_failure() if quiet else contextlib.nullcontext():
             import tensorflow as tf
     finally:
-        del sys.modules[_EAGER_KERAS_IMPORT]
         gc.freeze()
         gc.enable()
     if quiet:
@@ -95,3 +90,18 @@ def _stderr_only_on_failure() -> Iterator[None]:
         finally:
             os.dup2(original, 2)
             os.close(original)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hides warnings, which advise whoever builds a model. Afterwards each setting is as it was."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.simplefilter("ignore")
+        for logger in map(logging.getLogger, ("tensorflow", "absl")):
+            logger.addFilter(is_error)
+            stack.callback(logger.removeFilter, is_error)
+        yield

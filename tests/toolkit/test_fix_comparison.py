@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import ascend_mnist
 from ascend_mnist.fixer import steps
-from ascend_mnist.fixer.differences import disagreement
+from ascend_mnist.fixer.comparison import disagreement
 from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import new_const, with_inputs

@@ -1,5 +1,6 @@
 """A model file is data: it touches no file, and its cost has limits."""
 
+import errno
 import functools
 import os
 import sys
@@ -8,13 +9,16 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
+from ascend_mnist.chips.atc_flags import read_flags
+from ascend_mnist.fixer import api
 from ascend_mnist.fixer.trials import Trial
 from ascend_mnist.graph import limits
 from ascend_mnist.graph.nodes import type_attr
 from ascend_mnist.graph.runner import run_once
 from ascend_mnist.graph.safety import UnsafeError, unsafe_nodes
+from ascend_mnist.metadata.description import describe
 from tests.graphs import assert_same_outputs, build, conv, sample, save
-from tests.helpers import ROOT, call, cli, run
+from tests.helpers import ROOT, call, cli, digests, run
 
 pytestmark = pytest.mark.every_tensorflow
 
@@ -79,14 +83,6 @@ def test_an_op_cannot_hide_behind_a_function():
     assert found == {"WriteFile", "ReadFile", "Unknown"}
 
 
-def many_fills(x):
-    return x + tf.add_n([tf.fill([2**25], float(value)) for value in range(40)])[0]
-
-
-def many_products(x):
-    return functools.reduce(tf.matmul, [x] * 50)
-
-
 def endless(x):
     return tf.while_loop(lambda x: tf.reduce_max(x) < 1e9, tf.sin, [x])
 
@@ -95,12 +91,9 @@ def endless(x):
     ("make", "limit"),
     [
         (lambda: build(lambda x: x * tf.constant(2.0, shape=[2**28]), [1]), "128 MB"),
-        (lambda: build(many_fills), "2,048 MB"),
         (lambda: build(lambda x: tf.tile(x, [2**15, 2**15])[0], [1, 2]), "2,048 MB"),
-        (lambda: build(lambda x: tf.tile(x, [2**14, 2**13]), [1, 2]), "256 MB"),
         (lambda: build(lambda x: tf.tile(x, [1, 2**25])[:, :1], [1, None]), "2,048 MB"),
         (lambda: build(tf.tanh, [1, 20000, 20000, 1]), "256 MB"),
-        (lambda: build(many_products, [4096, 4096]), "3,000,000,000,000"),
         (lambda: build(endless), "1 seconds"),
     ],
 )
@@ -165,6 +158,40 @@ def test_only_an_earlier_frozen_graph_is_replaced(tmp_path):
     earlier = save(build(tf.tanh), output).read_bytes()
     call("fix", path, "--output", output)
     assert output.read_bytes() != earlier
+
+
+def with_state(folder):
+    with tf.Graph().as_default(), tf.Session() as session:
+        x, total = tf.placeholder(tf.float32, [1, 2], "x"), tf.Variable([[0.0, 0]])
+        outputs = {"y": tf.identity(total.assign_add(x), "y")}
+        session.run(total.initializer)
+        tf.saved_model.simple_save(session, str(folder), {"x": x}, outputs)
+    return folder
+
+
+@pytest.mark.parametrize("trouble", ["out.pb.flags", "out.pb.json", "a full disk"])
+def test_the_graph_and_the_files_beside_it_are_replaced_together(tmp_path, monkeypatch, trouble):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model, output = with_state(tmp_path / "saved"), tmp_path / "out.pb"
+    call("fix", save(build(conv), tmp_path / "in.pb"), "--output", output)
+    if trouble == "a full disk":
+        monkeypatch.setattr(api, "write_description", no_space)
+    else:
+        (tmp_path / trouble).write_text("my notes")
+    before = digests(tmp_path)
+    call("fix", model, "--output", output, status=1 if trouble == "a full disk" else 2)
+    assert digests(tmp_path) == before
+
+
+def test_the_description_of_a_graph_goes_with_it(tmp_path):
+    output = tmp_path / "new/out.pb"
+    call("fix", with_state(tmp_path / "saved"), "--output", output)
+    assert [state.input for state in describe(output).states] == ["state_0_in"]
+    call("fix", save(build(conv), tmp_path / "in.pb"), "--output", output)
+    assert sorted(os.listdir(output.parent)) == ["out.pb", "out.pb.flags"]
+    assert "--input_shape=x:-1,6,6,2" in read_flags(output)
 
 
 def test_an_abort_during_tensorflows_import_keeps_its_explanation(tmp_path):

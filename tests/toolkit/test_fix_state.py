@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from ascend_mnist.fixer import interface
+import ascend_mnist.fixer.state
 from tests.helpers import reference
 from tests.model_files import (
     GENERATIONS,
@@ -189,7 +189,9 @@ def test_state_that_a_loop_changes_is_refused(tmp_path, use_resource):
 
 
 def test_dropped_state_is_caught_by_the_comparison(tmp_path, monkeypatch):
-    monkeypatch.setattr(interface, "expose_state", lambda frozen, *_: (frozen.graph, []))
+    monkeypatch.setattr(
+        ascend_mnist.fixer.state, "expose_state", lambda frozen, *_: (frozen.graph, [])
+    )
     path = checkpoint(tmp_path, update_fetched_apart)
     assert "disagree" in refusal(path, tmp_path, "--outputs", "y,update", status=1)
 

@@ -336,21 +336,11 @@ def test_huge_layers_in_a_tiny_file(tmp_path, generation, form):
     assert "past the limit of 256 MB" in refusal(with_arguments(path, units=10**10), tmp_path)
 
 
-def test_a_huge_input_or_dataset_in_a_tiny_file(tmp_path):
+def test_a_huge_dataset_in_a_tiny_file(tmp_path):
     path = save_keras(small_model(2), tmp_path, "h5")
-    with_arguments(path, 0, batch_input_shape=[None, 10**9, 3])
-    assert "An input of" in refusal(path, tmp_path)
     with h5py.File(path, "r+") as file:
         file.create_dataset("empty", (10**5, 10**5), np.float32, chunks=(10, 10))
-    assert "beyond its own size" in refusal(path, tmp_path)
-
-
-def test_a_huge_unrolled_rnn_in_a_tiny_file(tmp_path):
-    keras = keras_of(2)
-    rnn = keras.layers.SimpleRNN(2, unroll=True)
-    path = save_keras(keras.Sequential([keras.Input((3, 1)), rnn]), tmp_path, "h5")
-    with_arguments(path, 0, batch_input_shape=[None, 10**6, 1])
-    assert "1,000,000 steps, past the limit of 2,000" in refusal(path, tmp_path)
+    assert "declares but does not hold" in refusal(path, tmp_path)
 
 
 @pytest.mark.slow

@@ -19,8 +19,7 @@ from ascend_mnist.errors import InputError
 from ascend_mnist.files.writing import recover_folder, replace_folder
 from ascend_mnist.metadata.manifest import model_of
 from ascend_mnist.pictures.preparation import FITS, RESIZES
-from ascend_mnist.runtime.quiet import quietly
-from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow
+from ascend_mnist.runtime.startup import expect_single_runs, load_tensorflow, quietly
 
 if TYPE_CHECKING:
     from ascend_mnist.board.kit.contents import KitReport

@@ -1,12 +1,18 @@
-"""Refuses a Keras file that names other code than Keras's own, or far more than it holds."""
+"""Reads a Keras file's config, and refuses one that names other code than Keras's own."""
 
 from __future__ import annotations
 
+import contextlib
+import io
+import json
 import operator
 import re
+import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Iterator
 
+import h5py  # comes with TensorFlow
 import numpy as np
 import tensorflow
 import tensorflow.compat.v1 as tf
@@ -14,14 +20,12 @@ from google.protobuf import json_format
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.limits import (
-    MOST_INPUT_BYTES,
-    MOST_UNPACKED_BYTES,
-    LimitError,
-    require_at_most,
+    require_stored,
 )
 from ascend_mnist.graph.safety import require_safe
-from ascend_mnist.loaders.keras_storage import StoredModel
+from ascend_mnist.loaders.file_kinds import HDF5, ZIP, require_model_file
 
+_WEIGHTS_SUFFIXES = (".h5", ".hdf5", ".hd5")
 LIVE_MODEL = 'Load the model in your own program, and call ascend_mnist.fix(model, "model.pb").'
 
 _CARRY_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
@@ -43,8 +47,103 @@ _ARITHMETIC_MODULE = re.compile(
     r"|image|linalg|signal|spectral|sort|manip|embedding|bitwise|bincount|random|check|weak_tensor"
     r"|tensor_getitem|tensor_math|override_binary)[\w.]*)"
 )
-_MOST_UNROLLED_STEPS = 2000  # Keras builds each step in Python, and several times over
-_FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    path: Path  # the file that holds the weights
+    config: Any
+    version: str  # of the Keras that wrote it
+    backend: str
+    suffix: str  # by which Keras knows the format
+    json_file: Path | None = None  # where the config is, if it is not with the weights
+
+
+def read_stored_model(path: Path) -> StoredModel:
+    start = require_model_file(path)
+    if start.startswith(ZIP):
+        return _from_zip(path)
+    if start.startswith(HDF5):
+        return _from_hdf5(path, None)
+    if _config_in(path) is None:
+        raise InputError(f"{path} is a JSON file, but not the whole of one from model.to_json().")
+    weights = [each for each in sorted(path.parent.iterdir()) if each.suffix in _WEIGHTS_SUFFIXES]
+    return _from_hdf5(_partner(path, weights, "a model, but no weights", ".h5"), path)
+
+
+def _from_zip(path: Path) -> StoredModel:
+    with zipfile.ZipFile(path) as archive:
+        if not {"config.json", "metadata.json", "model.weights.h5"} <= set(archive.namelist()):
+            raise InputError(f"{path} is a zip archive, but not a .keras model. Unpack it first.")
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+        require_stored(unpacked, path, path.stat().st_size)
+        version = json.loads(archive.read("metadata.json"))["keras_version"]
+        config = json.loads(archive.read("config.json"))
+        # In memory, because each seek backwards in an archive reads it again from the start.
+        with h5py.File(io.BytesIO(archive.read("model.weights.h5")), "r") as file:
+            _require_own_data(path, file)
+    return StoredModel(path, config, version, "tensorflow", ".keras")
+
+
+def _from_hdf5(path: Path, json_file: Path | None) -> StoredModel:
+    with h5py.File(str(path), "r") as file:
+        _require_own_data(path, file)
+        version, backend, text = (
+            tf.compat.as_str(file.attrs.get(key, ""))
+            for key in ("keras_version", "backend", "model_config")
+        )
+        suffix = ".weights.h5" if "vars" in file else ".h5"
+    if text and json_file is None:
+        return StoredModel(path, json.loads(text), version, backend, suffix)
+    if json_file is None:
+        models = [each for each in sorted(path.parent.glob("*.json")) if _config_in(each)]
+        json_file = _partner(path, models, "weights, but no model", "JSON from model.to_json()")
+    config = _config_in(json_file)
+    version = config.get("keras_version", "3")  # Keras 3 is the first to leave it out
+    backend = backend or config.get("backend", "")
+    return StoredModel(path, config, version, backend, suffix, json_file)
+
+
+def _config_in(path: Path) -> Any:
+    with contextlib.suppress(ValueError):
+        config = json.loads(path.read_bytes())
+        if isinstance(config, str):  # json.dump(model.to_json()) quotes it once more
+            config = json.loads(config)
+        if isinstance(config, dict) and "class_name" in config:
+            return config
+    return None
+
+
+def _partner(path: Path, candidates: list[Path], has: str, wanted: str) -> Path:
+    """Returns the candidate of the same name, or else the only one."""
+
+    def name(file: Path) -> str:
+        return file.stem.replace(".weights", "").replace("_weights", "")
+
+    found = [each for each in candidates if name(each) == name(path)] or candidates
+    if len(found) == 1:
+        return found[0]
+    others = f" It could be any of {', '.join(each.name for each in found)}." if found else ""
+    raise InputError(
+        f"{path} holds {has}.{others}\nPut the {wanted} beside it under the same name, "
+        'or load both in Python and call ascend_mnist.fix(model, "model.pb").'
+    )
+
+
+def _require_own_data(path: Path, file: h5py.File) -> None:
+    """Refuses links to other files, and data far larger than the file."""
+    items: list[Any] = [file]
+    file.visititems(lambda name, item: items.append(item))  # which follows no link
+    groups = [item for item in items if isinstance(item, h5py.Group)]
+    datasets = [item for item in items if isinstance(item, h5py.Dataset) and item.size]
+    links = [group.get(name, getlink=True) for group in groups for name in group]
+    is_linked = any(isinstance(link, h5py.ExternalLink) for link in links)
+    if is_linked or any(each.external or each.is_virtual for each in datasets):
+        raise InputError(
+            f"{path} refers to data in other files, which we never read. Keras writes no such file."
+        )
+    size = sum(each.size * each.dtype.itemsize for each in datasets)
+    require_stored(size, path, path.stat().st_size)
 
 
 def objects_in(config: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -97,41 +196,20 @@ def require_no_code(path: Path, config: Any, keras: Any) -> None:
             )
 
 
-def require_small_inputs(stored: StoredModel) -> None:
-    """Refuses huge inputs and state, because some layers make such tensors as they are built."""
-    layers = [arguments(part) for _, _, part in objects_in(stored.config)]
-    shapes = [each.get("batch_shape") or each.get("batch_input_shape") for each in layers]
-    sizes = [[size or 1 for size in shape] for shape in shapes if isinstance(shape, list)]
-    batch = max((shape[0] for shape in sizes), default=1)
-    state = batch * sum(each.get("units", 0) for each in layers if each.get("stateful"))
-    largest = max([state, *(np.prod(shape, dtype=float) for shape in sizes)])
-    require_at_most(_FLOAT_BYTES * largest, MOST_INPUT_BYTES, f"An input of {stored.path}")
-    if any(each.get("unroll") for each in layers):
-        lengths = [shape[1] for shape in sizes if len(shape) > 1]
-        steps = max([*lengths, *(each.get("n", 0) for each in layers)])  # n is RepeatVector's
-        if steps > _MOST_UNROLLED_STEPS:
-            raise LimitError(
-                f"{stored.path} has an RNN with unroll=True and a sequence of {steps:,} steps, "
-                f"past the limit of {_MOST_UNROLLED_STEPS:,}.\nSave it with unroll=False."
-            )
-
-
-def limited_variables(stored: StoredModel) -> ContextManager[Any]:
+def limited_variables(path: Path) -> ContextManager[Any]:
     """Refuses variables far past what the file holds. Keras makes them before it reads them."""
-    declared = 0.0
+    count = 0.0
     scratch = tf.Graph()
 
     def create(next_creator: Callable[..., Any], **options: Any) -> Any:
-        nonlocal declared
+        nonlocal count
         shape, value = options.get("shape"), options["initial_value"]
-        if shape is None and callable(value):
+        if shape is None:
             with scratch.as_default():  # where an initialiser computes nothing
-                shape = value().shape
-        elif shape is None:
-            shape = np.shape(value)
-        declared += np.prod(tf.TensorShape(shape).as_list(), dtype=float)
-        what = f"The weights that {stored.path} declares but does not hold"
-        require_at_most(_FLOAT_BYTES * (declared - stored.weight_count), MOST_UNPACKED_BYTES, what)
+                shape = np.shape(value() if callable(value) else value)
+        count += np.prod(tf.TensorShape(shape).as_list(), dtype=float)
+        # Each byte of the file can hold an int8 weight, which may become a float32 in memory.
+        require_stored(4 * count, path, 4 * path.stat().st_size)
         return next_creator(**options)
 
     scope: ContextManager[Any] = tf.variable_creator_scope(create)

@@ -5,13 +5,15 @@ An .om remembers nothing between calls, so the caller must pass the state in and
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Collection, Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import chosen_function
+from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.functions import header_for
 from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.nodes import (
@@ -25,13 +27,21 @@ from ascend_mnist.graph.nodes import (
     node_name,
     port,
     with_inputs,
+    writes_variable,
 )
 from ascend_mnist.graph.ops import BRANCHES, SWITCHES, VARIABLES
+from ascend_mnist.graph.outputs import optimiser_nodes
 from ascend_mnist.graph.patterns import find_masks
 from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.graph.settings import Settings, set_inputs
 from ascend_mnist.loaders.source import Source
-from ascend_mnist.loaders.variables import ASSIGNMENTS, PASS_A_VARIABLE_ON, ByValue, Write
+from ascend_mnist.loaders.variables import (
+    ASSIGNMENTS,
+    PASS_A_VARIABLE_ON,
+    ByValue,
+    Write,
+    variable_of,
+)
 from ascend_mnist.tensors import State
 
 
@@ -63,6 +73,29 @@ def freeze(source: Source, graph: Graph, outputs: Sequence[str]) -> Frozen:
     nodes.update({name: new_const(name, value) for name, value in saved.items()})
     frozen = Graph(nodes.values(), outputs, header_for(nodes.values(), header))
     return Frozen(graph, frozen, converter.writes)
+
+
+def select_state(job: Job, frozen: Frozen, updates: Sequence[str]) -> None:
+    """Turns the job's state into inputs and outputs, and names the writes that are left out."""
+    frozen = replace(frozen, graph=job.graph)
+    job.graph, job.states = expose_state(frozen, job.settings, job.defaults)
+    # The original must run the same updates when it is compared.
+    running = [name for name in updates if name in job.graph.nodes or name in job.request.outputs]
+    job.source = replace(job.source, updates=running)
+    if job.states:
+        pairs = ", ".join(f"{state.output} to {state.input}" for state in job.states)
+        start = "the saved state" if any(state.initial.any() for state in job.states) else "zeros"
+        job.notes.append(
+            f"The model has state. Start with {start}. "
+            f"After each call, feed each state's output back to its input: {pairs}."
+        )
+    ignored = _ignored_writes(job.source.graph, frozen.original)
+    if ignored:
+        more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
+        job.notes.append(
+            f"Writes to variables left out, because the outputs never run them: {ignored[0]}{more}."
+            " If your program runs one on every call, add it to --outputs, and it becomes state."
+        )
 
 
 def expose_state(
@@ -164,3 +197,15 @@ def _with_latest_reads(
             inputs = [earlier[-1] if edge in aliases else edge for edge in node.input]
             changed.append(with_inputs(node, inputs))
     return Graph([*frozen, *changed], frozen.outputs, frozen.header)
+
+
+def _ignored_writes(whole: Graph, used: Graph) -> list[str]:
+    """Lists the writes outside `used` that store input data in a variable that `used` reads."""
+    writes = [n for n in whole if writes_variable(n) and n.input and n.name not in used.nodes]
+    if not writes:
+        return []
+    computed = whole.value_descendants(input_tensors(whole)) - optimiser_nodes(whole)
+    variables = {n.name: variable_of(whole, n.input[0]) for n in writes if n.name in computed}
+    return [
+        name for name, variable in variables.items() if variable and variable.name in used.nodes
+    ]
