@@ -60,14 +60,10 @@ if TYPE_CHECKING:
     from ascend_mnist.fixer.api import fix
     from ascend_mnist.npu.api import session_config, use_npu
     from ascend_mnist.pictures.dataset import Dataset, Split, load_dataset
+    from ascend_mnist.trainer.folder import ModelFolder, reopen_model
     from ascend_mnist.trainer.graph_model import GraphModel
-    from ascend_mnist.trainer.run import (
-        ModelFolder,
-        TrainingRun,
-        open_device,
-        open_run,
-        reopen_model,
-    )
+    from ascend_mnist.trainer.run import TrainingRun
+    from ascend_mnist.trainer.start import open_device, open_run
 else:
     _HOMES = {
         "board.kit.api": ["kit"],
@@ -77,8 +73,10 @@ else:
         "fixer.api": ["fix"],
         "npu.api": ["session_config", "use_npu"],
         "pictures.dataset": ["Dataset", "Split", "load_dataset"],
+        "trainer.folder": ["ModelFolder", "reopen_model"],
         "trainer.graph_model": ["GraphModel"],
-        "trainer.run": ["ModelFolder", "TrainingRun", "open_device", "open_run", "reopen_model"],
+        "trainer.run": ["TrainingRun"],
+        "trainer.start": ["open_device", "open_run"],
     }
 
     def __getattr__(name: str) -> Any:

@@ -26,11 +26,11 @@ td { border-top: 1px solid #e8ebee }
 .number { text-align: right; white-space: nowrap }
 figure { display: inline-block; vertical-align: top; margin: 0 .8rem .8rem 0 }
 figcaption { font-size: 13px; white-space: pre-line; overflow-wrap: anywhere }
-.picture { width: 112px } img { width: 112px; image-rendering: pixelated; display: block }
+.picture { width: 112px } img { width: 112px; display: block } .png { image-rendering: pixelated }
 svg { max-width: 100% } svg text { font-size: 12px; fill: #52606d }
 """
 _COLOURS = ("#1f6feb", "#d9480f", "#2b8a3e")
-_THUMBNAIL = 224  # pixels a side. A larger picture only makes the page heavy
+_SHOWN_SIDE = 112  # pixels, as in _STYLE
 
 
 class Html(str):
@@ -94,7 +94,7 @@ def chart(
         label = format(low + share * (high - low), form)
         parts.append(f'<path d="M{left} {y}H{right}" stroke="#e8ebee"/>')
         parts.append(f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{label}</text>')
-        parts.append(f'<text x="{x}" y="230" text-anchor="middle">{share * last:.3g}</text>')
+        parts.append(f'<text x="{x}" y="230" text-anchor="middle">{share * last:,.0f}</text>')
     for index, (colour, (name, points)) in enumerate(zip(_COLOURS, curves.items())):
         places = [
             (left + x / last * (right - left), bottom - (y - low) / (high - low or 1) * height)
@@ -115,12 +115,13 @@ def picture(pixels: np.ndarray, caption: str) -> Html:
     from PIL import Image
 
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.thumbnail((2 * _SHOWN_SIDE, 2 * _SHOWN_SIDE))  # more only makes the page heavy
     content = io.BytesIO()
-    image.save(content, "PNG", compress_level=1)
-    source = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    form = "jpeg" if max(image.size) > _SHOWN_SIDE else "png"  # a small one keeps every pixel
+    image.save(content, form, quality=85, compress_level=1)
+    source = f"data:image/{form};base64,{base64.b64encode(content.getvalue()).decode()}"
     return Html(
-        f'<figure class="picture"><img alt="" src="{source}">'
+        f'<figure class="picture"><img alt="" class="{form}" src="{source}">'
         f"<figcaption>{_text(caption)}</figcaption></figure>"
     )
 

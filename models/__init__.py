@@ -27,14 +27,19 @@ BUILDERS = {
 SMALL_BUILDERS = ("raw", "keras", "keras_seq")
 
 
-def builder_checksum(name: str) -> str:
-    """Finds a builder's file without importing it, and returns a checksum that shows an edit."""
+def find_builder(name: str) -> Path:
+    """Returns a builder's file, and does not import it."""
     module = importlib.util.find_spec(BUILDERS[name]) if name in BUILDERS else None
     path = Path(str(module.origin) if module else name)
     if path.suffix != ".py" or not path.is_file():
         names = ", ".join(BUILDERS)
         raise InputError(f"There is no builder {name}. --model takes a .py file, or: {names}")
-    return f"{zlib.crc32(path.read_bytes()):08x}"
+    return path
+
+
+def builder_checksum(name: str) -> str:
+    """Returns a checksum that shows an edit, after which an interrupted run does not resume."""
+    return f"{zlib.crc32(find_builder(name).read_bytes()):08x}"
 
 
 def load_builder(name: str) -> Any:

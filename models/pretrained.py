@@ -5,6 +5,7 @@ The weights are timm's, under Apache 2.0. Copy this file to bring a network of y
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def build_model(network: Network) -> keras.Model:
     """The comments give the sizes for 192x192 pictures. The layers have timm's names."""
     x = images = keras.Input(network.image_shape)
     x = layers.Conv2D(3, 1, name="standardise", trainable=False)(x)
-    enlargement = SMALLEST_SIDE // min(network.image_shape[:2])
+    enlargement = math.ceil(SMALLEST_SIDE / min(network.image_shape[:2]))
     if enlargement > 1:
         x = layers.UpSampling2D(enlargement, interpolation="bilinear")(x)
     x = layers.ReLU()(convolution(x, "conv1", 64, size=7, stride=2))  # 96x96x64
@@ -32,8 +33,10 @@ def build_model(network: Network) -> keras.Model:
     x = block(block(x, "layer1.0", 64), "layer1.1", 64)  # 48x48x64
     x = block(block(x, "layer2.0", 128, stride=2), "layer2.1", 128)  # 24x24x128
     x = block(block(x, "layer3.0", 256, stride=2), "layer3.1", 256)  # 12x12x256
-    x = block(block(x, "layer4.0", 512, stride=2), "layer4.1", 512)  # 6x6x512
-    x = layers.GlobalAveragePooling2D()(x)  # 512
+    y = block(block(x, "layer4.0", 512, stride=2), "layer4.1", 512)  # 6x6x512
+    # The last stage is fitted closely to ImageNet's classes. The one before it helps with others.
+    means = [layers.GlobalAveragePooling2D()(stage) for stage in (x, y)]
+    x = layers.Concatenate()(means)  # 768
     x = layers.Dropout(network.dropout)(x)
     model = keras.Model(images, layers.Dense(network.classes, name="logits")(x))
     if not network.is_trained:
@@ -85,6 +88,6 @@ def read_weights(folder: str | None) -> dict[str, np.ndarray]:
             f"Cannot read {FILE_NAME} from {folder or HUB_NAME}: {error}\n"
             "Set HF_ENDPOINT to a mirror of the hub, or pass --weights FOLDER with that file in it."
         ) from error
-    if np.shape(stored.get("layer4.1.conv1.weight")) != (512, 512, 3, 3) or len(stored) > 122:
+    if np.shape(stored.get("layer4.1.conv1.weight", ())) != (512, 512, 3, 3) or len(stored) > 122:
         raise InputError(f"{path} is not a ResNet-18 from timm, such as {HUB_NAME}.")
     return stored

@@ -49,10 +49,10 @@ def train(run: TrainingRun) -> dict[str, np.ndarray]:
                     step.y_num: np.split(training.labels[rows], hvd.size())[hvd.rank()],
                     step.rate: rate_at(index, steps, recipe),
                 }
-                loss, logits, _ = run.step(step.fetches, feed)
-                if recipe.mnist_tricks:
+                loss, logits = run.step(step.update, step.outputs, feed)
+                if recipe.mnist_tricks and recipe.epochs > 1:
                     batches.learn(rows, logits)
-                run.record_step(loss)
+                run.record_step(float(loss))
 
                 if (index + 1) % steps_per_epoch == 0 or index + 1 == steps:
                     model.measure_batch_norm(session, step.training, step.inputs, training.images)

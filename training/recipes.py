@@ -13,7 +13,7 @@ from typing import Any
 
 import ascend_mnist
 from data import MNIST_CHECKSUM
-from models import SMALL_BUILDERS
+from models import SMALL_BUILDERS, builder_checksum
 from models.network import Convolution, Network
 
 OPTIMIZERS = ("muon", "adam")
@@ -50,15 +50,9 @@ class Recipe:
     def steps(self, rows: int) -> int:
         return math.ceil(self.epochs * self.steps_per_epoch(rows))
 
-    def settings(self) -> dict[str, Any]:
-        """Returns the recipe as a snapshot and a manifest record it."""
-        fields = asdict(self)
-        name, network = fields.pop("name"), fields.pop("network")
-        del network["weights"], network["is_trained"], fields["photo_size"]
-        return {"recipe": name, "network": network, "hyperparameters": fields}
-
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Recipe:
+        """Reads the recipe from the result of `choose_settings`."""
         network = Network.from_dict({**settings["network"], "weights": settings.get("weights")})
         fields = dict(settings["hyperparameters"])
         fields["distortion"] = fields["distortion"] and Distortion(**fields["distortion"])
@@ -109,9 +103,9 @@ _BEST = Recipe(
 # For new layers behind a frozen network. With no distortion, that network runs only once.
 _TRANSFER = Recipe(
     "transfer",
-    _DEFAULT.network,
+    replace(_DEFAULT.network, dropout=0.2),
     epochs=2,
-    learning_rate=0.01,
+    learning_rate=0.005,
     weight_decay=0.0,
     momentum=0.9,
     batch_size=32,
@@ -126,6 +120,22 @@ _PHOTO_EPOCHS = 3  # times as many: photos vary far more than pen strokes do
 _MOST_EPOCHS = 30  # by then, a small dataset has taught what it can
 _FEWEST_STEPS_PER_EPOCH = 8
 _PIXELS_PER_BATCH = 2**19  # 32 images of 128x128, which keeps the activations near 100 MB
+
+
+def choose_settings(flags: argparse.Namespace, dataset: ascend_mnist.Dataset) -> dict[str, Any]:
+    """Returns all that decides the weights, as a snapshot and a manifest record it."""
+    recipe = asdict(choose_recipe(flags, dataset))
+    name, network = recipe.pop("name"), recipe.pop("network")
+    del network["weights"], network["is_trained"], recipe["photo_size"]
+    return {
+        "model": flags.model,
+        "model_checksum": builder_checksum(flags.model),
+        "weights": flags.weights,
+        "seed": flags.seed,
+        "recipe": name,
+        "network": network,
+        "hyperparameters": recipe,
+    }
 
 
 def choose_recipe(flags: argparse.Namespace, dataset: ascend_mnist.Dataset) -> Recipe:

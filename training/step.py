@@ -56,7 +56,8 @@ class Step:
         with tf.control_dependencies([update]):
             constrained = [w for w in model.trainable if w.constraint]
             limits = [w.assign(w.constraint(w.read_value())).op for w in constrained]
-        self.fetches = (hvd.allreduce(loss), hvd.allgather(logits), tf.group(update, *limits))
+        self.update = tf.group(update, *limits)
+        self.outputs = (hvd.allreduce(loss), hvd.allgather(logits))  # of all cards together
 
         # A second call in inference mode, as a mode switch in the graph would be control flow.
         self.validation = model(self.x_img, training=False)

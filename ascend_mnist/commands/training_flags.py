@@ -7,12 +7,14 @@ from typing import Any
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.commands import flags
-from ascend_mnist.commands.command import new_parser, positive_int
+from ascend_mnist.commands.command import new_parser, number, positive_int
 from ascend_mnist.files import layout
 
 
 class Flags:
     """The parser of "train" or "export". It adds the flags that the toolkit reads to your own."""
+
+    number = staticmethod(number)  # makes a flag's `type`, which checks its value
 
     def __init__(self, command: str, description: str | None) -> None:
         self._parser, self._trains = new_parser(command, description), command == "train"

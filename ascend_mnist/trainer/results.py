@@ -1,4 +1,4 @@
-"""What a run leaves to look at: the TensorBoard log, the scores, mistakes.png and report.html."""
+"""What an export leaves to look at: the scores, mistakes.png and report.html."""
 
 from __future__ import annotations
 
@@ -6,43 +6,28 @@ import contextlib
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Iterator
+from platform import python_version
+from typing import Callable
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist import page
 from ascend_mnist.checker import list_layers
+from ascend_mnist.chips import Chip
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.files import layout
-from ascend_mnist.files.records import Fields
 from ascend_mnist.float16.simulation import rounded_to_float16
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.runner import Runner
 from ascend_mnist.metadata.manifest import Manifest
 from ascend_mnist.pictures.dataset import Dataset, Split, to_float
 from ascend_mnist.pictures.sheets import write_mistakes
-from ascend_mnist.runtime.device import Device
-from ascend_mnist.runtime.session import config_for, open_session
-
-if TYPE_CHECKING:
-    from ascend_mnist.fixer.report import FixReport
 
 _PIXELS_PER_BATCH = 125 * 28 * 28  # few enough for the activations to stay in the cache
 _MOST_MISTAKES = 60
 _MOST_CLASSES_IN_MATRIX = 50
-
-
-def training_session(graph: tf.Graph, device: Device, branches: int) -> tf.Session:
-    if device.adapter is not None:
-        return open_session(graph, device, training=True)
-    config = config_for(device, training=True)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if branches >= (cores or 1):  # a core for each branch wastes less than sharing every small op
-        config.intra_op_parallelism_threads = 1
-    return tf.Session(graph=graph, config=config)
 
 
 def in_fixed_batches(
@@ -73,37 +58,11 @@ def read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
             ) from error
 
 
-@contextlib.contextmanager
-def event_log(path: Path | None) -> Iterator[Callable[[Fields], None]]:
-    """Yields a function that adds a point, which TensorBoard can read at once.
-
-    tf.summary.FileWriter would put the host's name into the file's.
-    """
-    if path is None:
-        yield lambda point: None
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(os.fsencode(path)) as writer:  # bytes, as a name may not be UTF-8
-
-        def write(**fields: object) -> None:
-            writer.write(tf.Event(**fields).SerializeToString())
-            writer.flush()
-
-        def add(point: Fields) -> None:
-            tag = "validation_accuracy" if "validation_accuracy" in point else "loss"
-            summary = tf.Summary(value=[tf.Summary.Value(tag=tag, simple_value=point[tag])])
-            write(wall_time=point["wall_time"], step=point["step"], summary=summary)
-
-        write(wall_time=time.time(), file_version="brain.Event:2")
-        # This makes TensorBoard drop the curves of the folder's earlier model.
-        write(wall_time=time.time(), session_log=tf.SessionLog(status=tf.SessionLog.START))
-        yield add
-
-
-def write_results(
-    folder: Path, facts: Manifest, dataset: Dataset | None, checked: FixReport
-) -> None:
-    """Adds the frozen graph's scores to `facts`, and writes the sheet and the report."""
+def write_results(folder: Path, facts: Manifest, dataset: Dataset | None, chip: Chip) -> None:
+    """Adds the versions and the frozen graph's scores to `facts`, and writes the files to read."""
+    versions = facts.setdefault("versions", {})
+    versions.setdefault("trained_with_tensorflow", tf.__version__)
+    versions.update(tensorflow=tf.__version__, numpy=np.__version__, python=python_version())
     graph_def = tf.GraphDef.FromString((folder / layout.FROZEN).read_bytes())
     graph = Graph.from_graph_def(graph_def, [layout.OUTPUT])
     (folder / layout.FROZEN_TEXT).write_text(str(graph_def), encoding="utf-8")
@@ -118,7 +77,7 @@ def write_results(
             "Result": _summary(facts),
             "Curves": _curves(folder),
             **sections,
-            "Layers of the frozen graph": _layers(graph, checked),
+            "Layers of the frozen graph": _layers(graph, chip),
         }
         title = f"{Path(facts['model']).name}, trained on {facts.get('data_path') or 'MNIST'}"
         (folder / layout.REPORT).write_text(page.page(title, sections), encoding="utf-8")
@@ -220,7 +179,7 @@ def _class_sections(dataset: Dataset, answers: np.ndarray, sureness: np.ndarray)
     }
 
 
-def _layers(graph: Graph, checked: FixReport) -> str:
+def _layers(graph: Graph, chip: Chip) -> str:
     rows = [
         (
             layer.name,
@@ -229,6 +188,6 @@ def _layers(graph: Graph, checked: FixReport) -> str:
             layer.weights or "",
             layer.multiply_adds or "",
         )
-        for layer in list_layers(graph, checked.chip)
+        for layer in list_layers(graph, chip)
     ]
     return page.table(("Node", "Op", "Output", "Weights", "Multiply-adds"), rows)

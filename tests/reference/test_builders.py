@@ -122,7 +122,7 @@ def test_the_loss_the_gradients_and_the_updates_are_those_of_keras(make):
     with open_step(builder, **PLAIN) as (model, step, session):
         feed = feed_for(step, BATCH, rate=0)
         gradients = session.run({weight.name: found for found, weight in step.gradients}, feed)
-        loss, _, _ = session.run(step.fetches, feed)
+        loss, _, _ = session.run([*step.outputs, step.update], feed)
         ours = model.weights.values() if IS_KERAS_3 else made[0].weights
         stepped = [session.run(weight) - gradients.get(weight.name, 0) for weight in ours]
     assert loss == pytest.approx(expected, rel=1e-4)
@@ -141,7 +141,7 @@ def test_loaded_weights_learn_frozen_ones_stay_and_constraints_hold():
     with open_step(SimpleNamespace(build_model=build_model), **PLAIN) as (model, step, session):
         history = [session.run(model.weights)]
         for _ in range(2):
-            session.run(step.fetches, feed_for(step, BATCH, rate=1.0))
+            session.run([*step.outputs, step.update], feed_for(step, BATCH, rate=1.0))
             history.append(
                 {key: np.array(each) for key, each in session.run(model.weights).items()}
             )
@@ -157,7 +157,7 @@ def extra_loss_and_kernel(build):
     with open_step(SimpleNamespace(build=build), **PLAIN) as (model, step, session):
         kernel = next(iter(model.weights.values()))
         before = session.run(kernel).copy()
-        loss, logits, _ = session.run(step.fetches, feed_for(step, BATCH, rate=0.1))
+        loss, logits, _ = session.run([*step.outputs, step.update], feed_for(step, BATCH, rate=0.1))
         cross_entropy = np.mean(np.logaddexp.reduce(logits, axis=1) - logits.diagonal())
         return loss - cross_entropy, before, session.run(kernel)
 

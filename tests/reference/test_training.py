@@ -32,7 +32,7 @@ WEIGHTS = "checkpoint/saved_ckpt.data-00000-of-00001"
 def test_the_weights_of_one_builder_load_into_the_others(mnist, recipe, writer):
     images = to_float(mnist.validation.images[:16])
     with open_step(load_builder(writer), recipe, batch_size=16) as (model, step, session):
-        session.run(step.fetches, feed_for(step, mnist.train, rate=0.1))
+        session.run([*step.outputs, step.update], feed_for(step, mnist.train, rate=0.1))
         values, expected = session.run(
             (model.weights, step.validation.logits), {step.x_img: images}
         )
@@ -61,7 +61,7 @@ def test_dropout_draws_a_new_mask_each_step(mnist, model):
     network = replace(RECIPES["quick"].network, dropout=0.5)
     with open_step(load_builder(model), network=network, batch_size=8) as (_, step, session):
         feed = feed_for(step, mnist.train[np.zeros(8, int)], rate=0)
-        first, second = (session.run(step.fetches, feed)[1] for _ in range(2))
+        first, second = (session.run([*step.outputs, step.update], feed)[1] for _ in range(2))
     assert not np.allclose(first, second)
     assert not np.allclose(first[:4], first[4:])
 
@@ -85,7 +85,7 @@ def test_the_training_step_holds_only_plain_ops_of_tensorflow_1(model):
         step,
         session,
     ):
-        needed = tf.graph_util.extract_sub_graph(session.graph_def, [step.fetches[2].name])
+        needed = tf.graph_util.extract_sub_graph(session.graph_def, [step.update.name])
     used = {node.op for node in needed.node}
     assert "Conv2DBackpropFilter" in used
     assert all(map(in_tensorflow_1, used))
@@ -101,7 +101,7 @@ def test_scaling_the_loss_and_halving_the_batch_do_not_change_the_step(mnist, ch
             session,
         ):
             assert step.branches == (2 if options.get("on_cpu") else 1)
-            session.run(step.fetches, feed_for(step, mnist.train, rate=0.1))
+            session.run([*step.outputs, step.update], feed_for(step, mnist.train, rate=0.1))
             return model.read_state(session).values()
 
     for plain, changed in zip(after_one_step(), after_one_step(**change)):
@@ -114,7 +114,7 @@ def test_adam_applies_the_weight_decay_and_the_momentum_that_it_records(mnist):
         with open_step(load_builder("raw"), **changes) as (model, step, session):
             found = [session.run(model.weights["hidden/kernel"]).copy()]
             for _ in range(steps):
-                session.run(step.fetches, feed_for(step, mnist.train, rate=0.01))
+                session.run([*step.outputs, step.update], feed_for(step, mnist.train, rate=0.01))
                 found.append(session.run(model.weights["hidden/kernel"]).copy())
             return found
 
