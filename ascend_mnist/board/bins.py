@@ -178,7 +178,7 @@ def _pixel_inputs(
         raise InputError("--mean, --std, --bgr and uint8 are for pictures, and no input takes any.")
     mean, std = np.array(encoding.mean or 0), np.array(encoding.std or 1)
     brightest = np.max((255 - mean) / std)
-    if changes_format or any(np.max(v, initial=0) > brightest + 0.01 for _, v in pairs):
+    if changes_format or any(np.max(v[:], initial=0) > brightest + 0.01 for _, v in pairs):
         raise InputError(
             f"{source.name} holds floats, which are written as they are. If they are pixels from "
             "0 to 255, save them as uint8. Otherwise leave out --mean, --std, --bgr and uint8."

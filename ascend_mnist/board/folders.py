@@ -21,6 +21,7 @@ from ascend_mnist.errors import InputError
 from ascend_mnist.files import records
 from ascend_mnist.files.records import Fields, is_count, is_inside
 from ascend_mnist.files.writing import files_under, recover_folder, replace_file, replace_folder
+from ascend_mnist.metadata.description import NORMALISATION
 from ascend_mnist.pictures.normalisation import Normalisation
 
 Step = Callable[[List[np.ndarray]], List[np.ndarray]]
@@ -31,7 +32,6 @@ DTYPES = (
     *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
 )
 _VERSION = 3
-_NORMALISATION = {"mean": [float], "std": [float], "bgr": bool, "channels_first": bool}
 _SCHEMA = {
     "written_by": str,
     "dtypes": [DTYPES],
@@ -39,7 +39,7 @@ _SCHEMA = {
     "batch_size": is_count,
     "rows": is_count,
     "names": [str],
-    "preprocessing": [(_NORMALISATION, None)],
+    "preprocessing": [(NORMALISATION, None)],
     "float16": [FLOAT16_SCHEMA],
     "labels": [int],
     "class_names": [str],
@@ -124,7 +124,7 @@ def read_record_file(path: Path) -> Record | None:
             return None
     fields = records.read_record(path, _SCHEMA, _VERSION, _upgrade)
     fields["preprocessing"] = [
-        each and Normalisation(**{key: each[key] for key in _NORMALISATION})
+        each and Normalisation(**{key: each[key] for key in NORMALISATION})
         for each in fields["preprocessing"]
     ]
     fields["float16"] = [

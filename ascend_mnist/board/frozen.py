@@ -4,80 +4,55 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
-from dataclasses import dataclass, replace
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Mapping
 
+from ascend_mnist.board.folders import Show
 from ascend_mnist.board.model import Model, load_model
 from ascend_mnist.checker import Report, check
+from ascend_mnist.chips import Chip
 from ascend_mnist.errors import CommandError, InputError
-from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.ops import IDENTITIES, RESHAPES
 from ascend_mnist.metadata.description import Description, describe
 
 
-@dataclass(frozen=True)
-class Frozen:
-    model: Model
-    report: Report
-    description: Description
-
-
 def freeze(
-    model: Any,
-    scratch: Path,
-    soc_version: str,
-    for_fix: Mapping[str, Any],
-    own_call: str,
-    show: Callable[[str], None],
-) -> Frozen:
+    model: Any, scratch: Path, chip: Chip, for_fix: Mapping[str, Any], command: str, show: Show
+) -> tuple[Model, Report, Description]:
     """Takes a frozen graph as it is if `fix` has nothing to mend, and runs `fix` on all else.
 
-    `own_call` starts the caller's command or Python call. It takes fix's place in a question.
+    `command` starts the user's own command or Python call. It takes fix's place in a question.
     """
     is_file = isinstance(model, (str, os.PathLike)) and Path(model).is_file()
     description = describe(Path(model)) if is_file else Description()
     if is_file and for_fix.keys() <= {"input_shape"}:
         with contextlib.suppress(InputError):  # it is no frozen graph, or --input_shape cuts it
             show("Checking the graph")
-            report = check(model, soc_version=soc_version, **for_fix)
-            if not any(
-                e.level == "error" or e.advice.startswith("Run fix") for e in report.findings
-            ):
-                return Frozen(load_model(Path(model), **for_fix), report, description)
+            report = check(model, soc_version=chip.name, **for_fix)
+            if not report.errors and not any("Run fix" in e.advice for e in report.warnings):
+                return load_model(Path(model), **for_fix), report, description
 
     from ascend_mnist.fixer.api import fix
 
     output = scratch / "model.pb"
     try:
-        report = fix(model, output, soc_version=soc_version, progress=show, **for_fix)
+        report = fix(model, output, soc_version=chip.name, progress=show, **for_fix)
     except CommandError as error:
-        error.args = (_as_own_question(str(error), model, output, soc_version, own_call),)
+        error.args = (_with_own_command(str(error), output, command),)
         raise
     names = {each.name for each in (*report.inputs, *report.outputs)}
     states = [*description.states, *describe(output).states]
     states = [each for each in states if {each.input, each.output} <= names]
-    return Frozen(load_model(output), report, replace(description, states=states))
+    return load_model(output), report, replace(description, states=states)
 
 
-def probability_outputs(graph: Graph) -> list[str]:
-    """Lists the outputs that a Softmax or a Sigmoid computes."""
+def _with_own_command(message: str, output: Path, command: str) -> str:
+    """Replaces each call of `fix` up to its output and its chip, and keeps the flags after that."""
 
-    def last_op(name: str) -> str:
-        node = graph[name]
-        return last_op(node.input[0]) if node.op in (*IDENTITIES, *RESHAPES) else str(node.op)
+    def replaced(call: re.Match[str]) -> str:
+        flags = re.sub(r"( --soc_version |, soc_version=)[\w']+", "", call[2])
+        is_python_with_path = command.startswith("kit(") and call[1] == " "
+        return ("kit MODEL ..." if is_python_with_path else command) + flags
 
-    return [name for name in graph.outputs if last_op(name) in ("Softmax", "Sigmoid")]
-
-
-def _as_own_question(message: str, model: Any, output: Path, chip: str, own_call: str) -> str:
-    """Replaces the start of each call of `fix`, and its chip, which `own_call` has too."""
-    start, chip_flag = f"fix(model, {str(output)!r}", f", soc_version={chip!r}"
-    if isinstance(model, (str, os.PathLike)):
-        start = " ".join(map(shlex.quote, ["fix", os.fspath(model), "--output", str(output)]))
-        chip_flag = f" --soc_version {chip}"
-    return "\n".join(
-        line.replace(chip_flag, "").replace(start, own_call) if start in line else line
-        for line in message.splitlines()
-    )
+    return re.sub(rf"fix([ (]).*?{re.escape(str(output))}'?(.*)", replaced, message)

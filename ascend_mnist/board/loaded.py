@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
 
+from ascend_mnist.board.interface import Interface
 from ascend_mnist.board.kit import record
-from ascend_mnist.board.kit.record import Interface
-from ascend_mnist.board.om import call_om, has_pyacl, opened_om
+from ascend_mnist.board.om import call_om, opened_om
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.records import is_unchanged
 from ascend_mnist.files.writing import recover_folder
@@ -48,13 +48,16 @@ def load(kit: str | os.PathLike[str], device: str = "auto") -> LoadedModel:
     kit_record = record.read_kit(folder)
     om, graph = record.find_om(folder), folder / record.GRAPH
     if device == "auto":
-        device = "npu" if (om and has_pyacl()) or not _has_tensorflow() else "cpu"
+        device = "npu" if (om and _has("acl")) or not _has("tensorflow") else "cpu"
     if device == "cpu":
         if not is_unchanged(graph, kit_record.files.get(record.GRAPH)):
             raise InputError(
                 f"{graph} is missing, or is not this kit's graph. Write the kit again."
             )
-        backend = open_graph(_read_graph(graph), kit_record.interface)
+        load_tensorflow()
+        from ascend_mnist.board.model import load_model
+
+        backend = open_graph(load_model(graph), kit_record.interface)
     elif om:
         record.require_current(om, folder, kit_record)
         backend = _open_om(om, kit_record.interface.outputs)
@@ -93,8 +96,8 @@ class LoadedModel:
         self._states = interface.description.states
         self._lock = threading.Lock()  # the chip has one set of buffers
         self._close = weakref.finalize(self, backend.resources.close)
-        self.inputs = interface.without_state(interface.inputs)
-        self.outputs = interface.without_state(interface.outputs)
+        self.inputs = interface.description.without_state(interface.inputs)
+        self.outputs = interface.description.without_state(interface.outputs)
         self.classifier = interface.classifier
         self.class_names = list(interface.description.class_names)
         self.preparation = interface.description.preparation
@@ -262,13 +265,6 @@ def _open_om(om: Path, outputs: Sequence[TensorSpec]) -> Backend:
     return Backend(om, chip, run, resources)
 
 
-def _read_graph(path: Path) -> Model:
-    load_tensorflow()
-    from ascend_mnist.board.model import load_model
-
-    return load_model(path)
-
-
 def open_graph(model: Model, interface: Interface) -> Backend:
     """Opens a graph on the CPU, where it also does AIPP's work."""
     from ascend_mnist.graph.runner import Runner
@@ -291,8 +287,8 @@ def open_graph(model: Model, interface: Interface) -> Backend:
     return Backend(model.path, "cpu", run, resources)
 
 
-def _has_tensorflow() -> bool:
-    return "tensorflow" in sys.modules or importlib.util.find_spec("tensorflow") is not None
+def _has(package: str) -> bool:
+    return bool(sys.modules.get(package) or importlib.util.find_spec(package))
 
 
 def _has_shape(values: np.ndarray, tensor: TensorSpec) -> bool:

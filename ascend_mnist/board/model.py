@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Sequence
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from ascend_mnist.graph.inputs import (
 )
 from ascend_mnist.graph.limits import require_small_constants
 from ascend_mnist.graph.nodes import new_placeholder
-from ascend_mnist.graph.ops import VARIABLES
+from ascend_mnist.graph.ops import IDENTITIES, RESHAPES, VARIABLES
 from ascend_mnist.graph.outputs import choose_outputs
 from ascend_mnist.graph.runner import Runner
 from ascend_mnist.graph.safety import require_safe
@@ -48,22 +47,36 @@ class Model:
         graph = self.graph.edited(new_placeholder(s.name, s.dtype, shape) for s, shape in pairs)
         return replace(self, graph=graph)
 
+    def outputs(self) -> list[TensorSpec]:
+        """Lists the outputs as they are with a dynamic batch at 1."""
+        imported = Imported(with_open_batches_at(self.graph, 1))
+        tensors = {name: imported.tensor(name) for name in self.graph.outputs}
+        return [
+            TensorSpec(name, "unknown" if each is None else each.dtype.name, imported.shape(name))
+            for name, each in tensors.items()
+        ]
+
+    def has_fixed_outputs(self) -> bool:
+        return all(each.shape is not None and None not in each.shape for each in self.outputs())
+
+    def probability_outputs(self) -> list[str]:
+        """Lists the outputs that a Softmax or a Sigmoid computes."""
+
+        def last_op(name: str) -> str:
+            node = self.graph[name]
+            return last_op(node.input[0]) if node.op in (*IDENTITIES, *RESHAPES) else str(node.op)
+
+        return [name for name in self.graph.outputs if last_op(name) in ("Softmax", "Sigmoid")]
+
     def before_nms(self) -> Model:
         """Cuts a detector in front of its NMS, where the order of boxes has no meaning yet.
 
         It also cuts in front of any other op that makes an output's size depend on the data.
         """
-        imported = Imported(with_open_batches_at(self.graph, 1))
-        shapes = map(imported.shape, self.graph.outputs)
-        if not nms_nodes(self.graph) and all(s is not None and None not in s for s in shapes):
+        if not nms_nodes(self.graph) and self.has_fixed_outputs():
             return self
-        outputs = outputs_before_nms(self.graph, imported)
+        outputs = outputs_before_nms(self.graph)
         return replace(self, graph=self.graph.pruned_to(outputs)) if outputs else self
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[Any]:
-        with Runner(self.graph, repeated=True) as run:
-            yield lambda *arrays: run(self.feed(arrays))
 
 
 def load_model(path: Path, input_shape: str | None = None) -> Model:

@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
+import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterator, Sequence
 
 import numpy as np
 
-from ascend_mnist.board.folders import Latency, open_inputs, run_folder
 from ascend_mnist.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from ascend_mnist.board.runner import Model
 
-# pyACL is initialised once in a process, so all open models share the device.
-_device = contextlib.ExitStack()
-_chip_of_each_model: list[str] = []
+device = contextlib.ExitStack()  # pyACL can start only once in a process, so this stays open
 
 
 def is_om(path: Path) -> bool:
     return path.suffix.lower() == ".om"
-
-
-def has_pyacl() -> bool:
-    try:
-        import acl  # noqa: F401
-    except ImportError:
-        return False
-    return True
 
 
 @contextlib.contextmanager
@@ -46,7 +37,8 @@ def opened_om(path: Path) -> Iterator[tuple[Model, str]]:
             "/usr/local/Ascend/ascend-toolkit/set_env.sh"
         ) from error
     try:
-        with _shared_device() as chip, opened_model(str(path)) as model:
+        chip = _open_device()
+        with opened_model(str(path)) as model:
             yield model, chip
     except RunnerError as error:
         raise CommandError(str(error)) from error
@@ -62,22 +54,11 @@ def call_om(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         raise CommandError(str(error)) from error
 
 
-@contextlib.contextmanager
-def _shared_device() -> Iterator[str]:
+@functools.lru_cache(maxsize=None)
+def _open_device() -> str:
     from ascend_mnist.board.runner import opened_device
 
-    chip = _chip_of_each_model[0] if _chip_of_each_model else _device.enter_context(opened_device())
-    _chip_of_each_model.append(chip)
-    try:
-        yield chip
-    finally:
-        _chip_of_each_model.pop()
-        if not _chip_of_each_model:
-            _device.close()
-
-
-def run_om(path: Path, input_dir: Path, output_dir: Path, verb: str) -> tuple[Latency, str]:
-    """Writes the outputs for every file that `bins` wrote. Also returns the chip's name."""
-    inputs = open_inputs(input_dir)
-    with opened_om(path) as (model, chip):
-        return run_folder(model, inputs, output_dir, verb), chip
+    chip = device.enter_context(opened_device())
+    device.callback(_open_device.cache_clear)
+    weakref.finalize(device, device.close)  # at exit these run newest first, so models go before
+    return chip

@@ -26,6 +26,7 @@ MOST_TOLERANCE = 0.25  # with more, a wrong board would pass
 _ROOM = 5  # a chip rounds at other places, so its errors are like the simulation's but not equal
 _APPROXIMATION = 2.0**-8  # for the chip's Exp, Rsqrt and the like, which the simulation lacks
 _SMALLEST_NORMAL = 2.0**-14  # of float16. An Ascend 310's Sigmoid never goes below 2^-16
+_SUM_LIMIT = 0.01  # float16 moves the sum of a softmax by about 0.001
 _SIMILAR = 4  # columns up to this many times larger share their errors, which gives more samples
 _GAP = 8  # sizes this far apart are different kinds of value, such as scores beside coordinates
 _FEWEST_SAMPLES = 4  # with fewer values that are not 0, a column may be small by chance
@@ -120,7 +121,7 @@ class ErrorTally:
     def add(self, expected: np.ndarray, simulated: np.ndarray) -> None:
         errors = np.abs(simulated.astype(float) - expected)
         self._errors = np.maximum(self._errors, errors.max(axis=0))
-        self._changed += np.count_nonzero(errors) if self._is_integer else 0
+        self._changed += int(np.count_nonzero(errors)) if self._is_integer else 0
         self._count += errors.size
 
     def summary(self) -> Float16Error:
@@ -140,7 +141,7 @@ class Rule:
         self._least = min(_SMALLEST_NORMAL, tolerance * columns.largest)
         self._limits = np.maximum(tolerance * columns.scales(), self._least)
         self._changed = changed
-        self._sum_limit = max(tolerance, DEFAULT_TOLERANCE)
+        self._sum_limit = max(tolerance, _SUM_LIMIT)
 
     @classmethod
     def for_enough(cls, columns: Columns, factor: float = 1) -> Rule:
@@ -151,6 +152,7 @@ class Rule:
     def for_float16(cls, columns: Columns, float16: Float16Error | None) -> Rule:
         """Makes room for the simulation's error, unless that is so large that anything passes."""
         rule = cls(columns, DEFAULT_TOLERANCE)
+        rule._sum_limit = _SUM_LIMIT
         if float16:
             sizes, seen = columns.sizes(float16.runs), _seen(columns, float16, _SIMILAR)
             most = MOST_TOLERANCE * columns.scales()

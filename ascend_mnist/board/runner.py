@@ -89,13 +89,14 @@ class Model:
         _release_later(releases, "rt.free_host", self._host_memory)
 
         self.batch_sizes: list[int] = []
+        self._batch: int | None = None  # of the last call, if it is dynamic
         self._batch_input, status = acl.mdl.get_input_index_by_name(description, _BATCH_INPUT)
         if status == 0:  # that input has a buffer like the others, and takes no data from us
             del self.input_sizes[self._batch_input], self._input_memory[self._batch_input]
             self.batch_sizes = sorted(_call("mdl.get_dynamic_batch", description)["batch"])
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        batch = self._batch_of(inputs)
+        self._batch = batch = self._batch_of(inputs)
         _enter_context()
         for values, memory, room in zip(inputs, self._input_memory, self.input_sizes):
             self._write(np.ascontiguousarray(values), memory, room)
@@ -106,7 +107,7 @@ class Model:
 
     def output_shape(self, index: int) -> list[int]:
         """Returns an output's shape. With a dynamic batch, that is its shape in the last call."""
-        dims = "mdl.get_cur_output_dims" if self.batch_sizes else "mdl.get_output_dims"
+        dims = "mdl.get_cur_output_dims" if self._batch else "mdl.get_output_dims"
         return list(_call(dims, self._description, index)["dims"])
 
     def _new_dataset(self, sizes: list[int]) -> tuple[int, list[int]]:

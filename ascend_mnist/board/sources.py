@@ -167,6 +167,9 @@ def open_test_split(
     is_fixed = len(inputs) == 1 and inputs[0].shape and None not in inputs[0].shape[1:]
     if data and (steps or is_fixed):
         steps = _with_flags(steps or preparation_for(inputs[0]), resize, fit)
+    fits_digits = not inputs or (len(inputs) == 1 and row_size(inputs[0]) in (0, 28 * 28))
+    if not (data or model or fits_digits):
+        raise InputError("Give --source, with inputs for the model: pictures, .npy or .npz.")
     reads_digits = steps and steps.fit == "handwriting" and steps.shape == MNIST_SHAPE
     if model and not data and not (reads_digits and tuple(known.class_names) == DIGITS):
         dataset = find_dataset(model, graph.parent.parent)
@@ -191,6 +194,11 @@ def open_test_split(
         dataset.preparation,
         dataset.left_out,
     )
+
+
+def row_size(tensor: TensorSpec) -> int:
+    """Returns the number of values in one row, or 0 if that is unknown."""
+    return 0 if tensor.shape is None else int(np.prod([size or 0 for size in tensor.shape[1:]]))
 
 
 def preparation_for(

@@ -19,7 +19,7 @@ from typing import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from ascend_mnist.board.classifier import Classifier, answer_text
+from ascend_mnist.board.interface import Classifier, answer_text
 from ascend_mnist.board.loaded import LoadedModel
 from ascend_mnist.commands.command import number, positive_int, progress, report
 from ascend_mnist.errors import InputError

@@ -6,6 +6,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ascend_mnist.board.folders import open_inputs, run_folder
+from ascend_mnist.board.om import is_om, opened_om
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import add_device_flags, local_path
 from ascend_mnist.commands.input_flags import (
@@ -29,8 +31,6 @@ _MOST_SIMULATED_BATCHES = 1000  # more would hardly change the largest error
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    from ascend_mnist.board.om import is_om
-
     if is_om(flags.graph):
         _infer_on_board(flags)
     else:
@@ -106,12 +106,12 @@ def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
 
 def _infer_on_board(flags: argparse.Namespace) -> None:
     """Uses pyACL, and no TensorFlow."""
-    from ascend_mnist.board.om import run_om
-
     for name in ("float16", "dtype", "batch_size", "mean", "std", "bgr", "precision_mode"):
         if getattr(flags, name):
             raise InputError(f"An .om takes the files as bins wrote them. Leave out --{name}.")
     if flags.device == "cpu":
         raise InputError("An .om runs only on an Ascend chip. For the CPU, give the .pb.")
-    latency, chip = run_om(flags.graph, flags.input_dir, flags.output_dir, "infer")
+    inputs = open_inputs(flags.input_dir)
+    with opened_om(flags.graph) as (model, chip), progress() as show:
+        latency = run_folder(model, inputs, flags.output_dir, "infer", show=show)
     print(f"Ran {len(latency.seconds):,} files on: {chip}\n{latency}\nOutputs: {flags.output_dir}")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import glob
 import math
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ascend_mnist.board.bins import FILE_DTYPES, Encoding, Feeding, open_feeding
 from ascend_mnist.commands.command import positive_int, report
+from ascend_mnist.commands.fix import add_fix_flags
 from ascend_mnist.commands.flags import (
     add_data_flag,
     add_labels_flag,
@@ -101,6 +103,13 @@ def require_graph(path: Path) -> None:
     require_model(path)
     if not path.exists():
         require_model_file(path)
+
+
+def without_fix_flags(verb: str, argv: list[str]) -> str:
+    """Spells the user's command for a question of `fix`, which adds its own flags."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    add_fix_flags(parser)
+    return " ".join(map(shlex.quote, [verb, *parser.parse_known_args(argv)[1]]))
 
 
 def encoding_from(flags: argparse.Namespace, default: Normalisation | None = None) -> Encoding:

@@ -8,50 +8,34 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ascend_mnist.board.kit import record
+from ascend_mnist.board.kit.api import Request, write_kit
 from ascend_mnist.chips import find_chip
+from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
 from ascend_mnist.commands.flags import local_path
-from ascend_mnist.commands.input_flags import (
-    OUR_GRAPH,
-    add_class_names_flag,
-    add_file_flags,
-    add_source_flags,
-    encoding_from,
-    require_model,
-)
 from ascend_mnist.commands.memory_limit import memory_limit
-from ascend_mnist.errors import CommandError, InputError
+from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import findings_text
 
 if TYPE_CHECKING:
     from ascend_mnist.board.kit.contents import KitReport
 
-_KEYWORDS = (
-    "soc_version source data labels class_names count batch_size mean std bgr dtype resize fit"
-)
-
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    require_model(flags.model)
-    encoding_from(flags)  # for its note on a likely slip
-    from ascend_mnist.board.kit.api import kit
-
-    keywords = {name: getattr(flags, name) for name in _KEYWORDS.split()}
-    keywords.update(fix_keywords(flags), around_fix=memory_limit(flags.model))
     try:
-        with progress() as show:
-            result = kit(flags.model, flags.output_dir, progress=show, **keywords)
+        result = _write(flags, input_flags.without_fix_flags("kit", argv))
     except CommandError as error:
-        if flags.json and not isinstance(error, InputError):
+        if flags.json:
             print(json.dumps({"ok": False, "error": str(error)}, indent=2))
         raise
     ok = not (flags.strict and result.warnings)
     if flags.json:
-        print(json.dumps({"ok": ok, **_fields(result)}, indent=2))
+        print(json.dumps({"ok": ok, "soc_version": flags.soc_version, **_fields(result)}, indent=2))
     else:
-        _print_kit(result)
+        _print_kit(result, flags.soc_version)
     if not ok:
         report(f"There are {len(result.warnings)} warning(s), and --strict allows none.")
     return 0 if ok else 1
@@ -63,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         "model",
         type=local_path,
         nargs="?",
-        default=OUR_GRAPH,
+        default=input_flags.OUR_GRAPH,
         help="any model that fix takes (default: %(default)s)",
     )
     parser.add_argument(
@@ -74,26 +58,29 @@ def _parser() -> argparse.ArgumentParser:
         help="the board's chip, such as Ascend310B4. npu-smi info shows it",
     )
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
-    add_source_flags(parser)
-    add_file_flags(parser, takes_list=True)
-    add_class_names_flag(parser)
+    input_flags.add_source_flags(parser)
+    input_flags.add_file_flags(parser, takes_list=True)
+    input_flags.add_class_names_flag(parser)
     add_fix_flags(parser)
     add_verdict_flags(parser)
     return parser
 
 
-def _fields(result: KitReport) -> dict[str, object]:
-    from ascend_mnist.board.kit.record import tensor_fields
+def _write(flags: argparse.Namespace, command: str) -> KitReport:
+    input_flags.require_model(flags.model)
+    input_flags.encoding_from(flags)  # for its note on a likely slip
+    given = {name: value for name, value in vars(flags).items() if name in Request.__annotations__}
+    given.update(for_fix=fix_keywords(flags), around_fix=memory_limit(flags.model))
+    with progress() as show:
+        return write_kit(Request(**given, progress=show, command=command))
 
-    interface = result.interface
+
+def _fields(result: KitReport) -> dict[str, object]:
     return {
         "path": str(result.path),
-        "soc_version": result.soc_version,
-        "inputs": list(map(tensor_fields, interface.inputs)),
-        "outputs": list(map(tensor_fields, interface.outputs)),
-        "batch_sizes": interface.batch_sizes,
-        "class_names": interface.description.class_names,
+        **result.interface.to_fields(),
         "rows": result.rows,
+        "accuracy": result.accuracy,
         "findings": [each.to_fields() for each in result.warnings],
         "notes": result.notes,
         "keep": result.keep,
@@ -101,21 +88,19 @@ def _fields(result: KitReport) -> dict[str, object]:
     }
 
 
-def _print_kit(result: KitReport) -> None:
-    from ascend_mnist.board.kit import record
-    from ascend_mnist.board.kit.report import picture_steps
-
+def _print_kit(result: KitReport, chip: str) -> None:
     for note in result.notes:
         report(note)
     if result.warnings:
         report(f"{findings_text(result.warnings, 'atc')}\n")
     interface, folder = result.interface, result.path
-    if picture_steps(interface):
-        print(f"Pictures: {picture_steps(interface)}")
+    if interface.picture_steps():
+        print(f"Pictures: {interface.picture_steps()}")
     if result.keep:
         print(f"Plain float16 is not enough, so these stay in float32: {', '.join(result.keep)}")
-    print(f"Simulated float16 against float32:\n{result.float16}")
-    print(f"Wrote a kit for {result.soc_version}, with {result.rows:,} input(s), to {folder}")
+    if result.accuracy is not None:
+        print(f"Accuracy on the CPU: {result.accuracy:.2%}")
+    print(f"Wrote a kit for {chip}, with {result.rows:,} input(s), to {folder}")
     print(f"Open {folder / record.PAGE} to see it. Copy the folder to the board, and run there:")
     name = Path(folder.resolve().name)
     print(f"  bash {shlex.quote(str(name / record.RUN_SCRIPT))}")

@@ -10,19 +10,19 @@ import json
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Callable, Sequence
 
 import numpy as np
 
 from ascend_mnist.board.comparison import Comparison, compare_folders
-from ascend_mnist.board.folders import Latency, open_inputs, read_record, run_folder
+from ascend_mnist.board.folders import Latency, Show, Step, open_inputs, run_folder
 from ascend_mnist.board.kit import record
 from ascend_mnist.board.kit.record import KitRecord
 from ascend_mnist.board.kit.report import show_board_result, software_versions, write_text_report
 from ascend_mnist.board.om import opened_om
+from ascend_mnist.board.outputs import read_outputs
 from ascend_mnist.commands.command import add_verdict_flags, progress, report, run
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.files.records import is_unchanged
@@ -32,8 +32,6 @@ from ascend_mnist.logs.explain import explain_text
 _KIT = Path()
 _LOG_LINES_SHOWN = 20
 _SECONDS_BETWEEN_UPDATES = 5
-
-Show = Callable[[str], None]
 
 
 @dataclass
@@ -150,61 +148,37 @@ def _convert(kit: KitRecord, show: Show) -> Path:
 
 def _run_and_compare(om: Path, kit: KitRecord, outcome: Outcome, show: Show) -> None:
     """Checks each batch size, because atc compiles a model of its own for each."""
-    inputs, expected = open_inputs(Path(record.INPUTS)), read_record(Path(record.EXPECTED))
-    if expected is None:
-        raise InputError(f"{record.EXPECTED}.json is missing. Copy the kit again.")
-    labels = inputs.path if inputs.record.labels and kit.interface.classifier else None
+    inputs, expected = open_inputs(Path(record.INPUTS)), Path(record.EXPECTED)
+    names = [each.name or "" for each in read_outputs(expected)]
+    labels = inputs.path if inputs.record.labels and kit.interface.has_classes_first else None
     largest = inputs.record.batch_size
-    is_batched = [each.has_dynamic_batch for each in kit.interface.inputs]
     try:
         with opened_om(om) as (model, outcome.chip):
-
-            def run_batch(batch: Sequence[np.ndarray]) -> list[np.ndarray]:
-                outputs = model(batch)
-                return [outputs[place] for place in kit.compared_outputs]
-
-            for size in sorted(kit.interface.batch_sizes, reverse=True):
-                folder, seconds = Path(record.BOARD_OUTPUTS), []  # type: Path, list[float]
-                step = partial(_in_smaller_batches, run_batch, is_batched, largest, size, seconds)
-                if size < largest:
-                    folder = Path(f"{folder}_batch_{size}")
-                latency = run_folder(
-                    step if size < largest else run_batch,
-                    inputs,
-                    folder,
-                    "run.sh",
-                    output_names=expected.names,
-                    show=show,
-                )
-                if seconds:
-                    latency = Latency(seconds[1:], seconds[0], size * len(seconds[1:]))
-                comparison = compare_folders(
-                    Path(record.EXPECTED), folder, labels=labels, show=show
-                )
-                outcome.batches[size] = comparison, latency
+            for size in reversed(kit.interface.batch_sizes):
+                folder = Path(record.BOARD_OUTPUTS + (f"_batch_{size}" if size < largest else ""))
+                step = partial(_in_batches_of, size, model, kit)
+                latency = run_folder(step, inputs, folder, "run.sh", list, names, show)
+                calls = -(-largest // size)  # for each file
+                each_call = [seconds / calls for seconds in latency.seconds for _ in range(calls)]
+                comparison = compare_folders(expected, folder, labels=labels, show=show)
+                outcome.batches[size] = comparison, replace(latency, seconds=each_call)
     except CommandError as error:
         raise CommandError(f"{error}\n{explain_text(str(error), 'board')}".strip()) from error
 
 
-def _in_smaller_batches(
-    run_batch: Callable[[Sequence[np.ndarray]], list[np.ndarray]],
-    is_batched: Sequence[bool],
-    rows: int,
-    size: int,
-    seconds: list[float],
-    batch: Sequence[np.ndarray],
+def _in_batches_of(
+    size: int, model: Step, kit: KitRecord, batch: list[np.ndarray]
 ) -> list[np.ndarray]:
-    """Runs a batch `size` rows at a time, and adds the time of each call to `seconds`."""
-    parts = []
-    for first in range(0, rows, size):
-        part = [
-            np.resize(values[first:], (size, *values.shape[1:])) if has_rows else values
-            for values, has_rows in zip(batch, is_batched)
-        ]
-        start = time.perf_counter()
-        parts.append(run_batch(part))
-        seconds.append(time.perf_counter() - start)
-    return [np.concatenate(pieces)[:rows] for pieces in zip(*parts)]
+    """Runs one file's rows, `size` at a time, and returns the outputs that are compared."""
+    rows = kit.interface.batch_sizes[-1]
+    if size == rows:
+        outputs = model(batch)
+    else:
+        is_split = [each.has_dynamic_batch for each in kit.interface.inputs]
+        parts = (np.arange(first, first + size) % rows for first in range(0, rows, size))
+        results = [model([v[part] if s else v for v, s in zip(batch, is_split)]) for part in parts]
+        outputs = [np.concatenate(pieces)[:rows] for pieces in zip(*results)]
+    return [outputs[place] for place in kit.compared_outputs]
 
 
 if __name__ == "__main__":

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import shlex
 import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ascend_mnist.board import loaded
-from ascend_mnist.board.classifier import read_class_names, score_count
+from ascend_mnist.board.interface import Interface, read_class_names, score_count
 from ascend_mnist.board.kit import record
-from ascend_mnist.board.kit.record import Interface
 from ascend_mnist.board.loaded import Backend, LoadedModel
 from ascend_mnist.board.om import call_om, is_om, opened_om
-from ascend_mnist.board.sources import preparation_for
-from ascend_mnist.chips import DEFAULT_SOC_VERSION
+from ascend_mnist.board.sources import preparation_for, row_size
+from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.commands.answers import add_answer_flags, picture_paths, print_answers
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
@@ -31,11 +29,12 @@ from ascend_mnist.commands.input_flags import (
     add_pixel_flags,
     encoding_from,
     require_model,
+    without_fix_flags,
 )
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.metadata.description import Description, describe
-from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, unknown_scale
+from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, Normalisation
 from ascend_mnist.pictures.preparation import DIGITS, MNIST_SHAPE, Preparation
 from ascend_mnist.runtime.startup import load_tensorflow
 from ascend_mnist.tensors import TensorSpec
@@ -46,8 +45,7 @@ if TYPE_CHECKING:
 _CPU_BATCH = 125  # small enough for the activations to stay in the cache
 # By the bytes of one value. A model with AIPP takes uint8.
 _DTYPES: dict[float, str] = {1: "uint8", 2: "float16", 4: "float32"}
-_DIGIT_READER = Description(DIGITS, Preparation(*MNIST_SHAPE, fit="handwriting"), ZERO_TO_ONE)
-_MODEL_FLAGS = ("mean", "std", "bgr", "resize", "fit", "class_names")
+_HANDWRITING = Preparation(*MNIST_SHAPE, fit="handwriting")
 
 
 def main(argv: list[str]) -> int:
@@ -56,12 +54,14 @@ def main(argv: list[str]) -> int:
     if not (is_om(path) and path.is_file()):
         require_model(path)
     paths, kit = picture_paths(flags), _kit_of(path)
-    if kit and (_given(flags) or fix_keywords(flags)):
+    if kit and (_describes_model(flags) or fix_keywords(flags)):
         raise InputError(f"The kit {kit} records how to use its model. Give only --graph for it.")
     if kit:
         model = loaded.load(kit, "auto" if path == kit else "npu" if is_om(path) else "cpu")
+    elif is_om(path):
+        model = _open_om(flags)
     else:
-        model = _open_om(flags) if is_om(path) else _open_graph(flags)
+        model = _open_graph(flags, without_fix_flags("predict", argv))
     with model:
         return print_answers(model, paths, flags)
 
@@ -78,8 +78,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _given(flags: argparse.Namespace) -> list[str]:
-    return [name for name in _MODEL_FLAGS if getattr(flags, name)]
+def _describes_model(flags: argparse.Namespace) -> bool:
+    return any([flags.mean, flags.std, flags.bgr, flags.resize, flags.fit, flags.class_names])
 
 
 def _kit_of(path: Path) -> Path | None:
@@ -91,38 +91,35 @@ def _kit_of(path: Path) -> Path | None:
     return path if record.is_kit(path) else None
 
 
-def _open_graph(flags: argparse.Namespace) -> LoadedModel:
-    model, description = _frozen_model(flags)
-    from ascend_mnist.board.frozen import probability_outputs
-
-    states = [each.input for each in description.states]
-    inputs = [each for each in model.inputs if each.name not in states]
-    if len(inputs) != 1:
+def _open_graph(flags: argparse.Namespace, command: str) -> LoadedModel:
+    model, description = _frozen_model(flags, command)
+    tensor, *others = inputs = description.without_state(model.inputs)
+    if others:
         listed = ", ".join(map(str, inputs))
         raise InputError(f"{flags.graph} must take only a picture, and takes {listed}.")
-    (tensor,) = inputs
-    fits_mnist = _size_of_row(tensor) in (None, np.prod(MNIST_SHAPE))
-    is_taken_for_mnist = fits_mnist and not (description.preparation or _given(flags))
-    if is_taken_for_mnist:
-        scale = ZERO_TO_ONE if tensor.is_float else None
-        description = replace(_DIGIT_READER, normalisation=scale, states=description.states)
-        tensor = replace(tensor, shape=tensor.shape or (None, *MNIST_SHAPE))
-    description = _with_flags(description, tensor, flags)
+    is_undescribed = not (description.preparation or _describes_model(flags))
+    if is_undescribed and tensor.shape is None:
+        tensor = replace(tensor, shape=(None, *_HANDWRITING.shape))
+    inputs = [tensor if each.name == tensor.name else each for each in model.inputs]
+    is_known = all(each.shape is not None for each in inputs)
+    outputs = (model.with_shapes([e.shape or () for e in inputs]) if is_known else model).outputs()
+    if is_undescribed and row_size(tensor) == 28 * 28 and score_count(outputs[0]) == 10:
+        digits = _digit_reader(flags.graph, ZERO_TO_ONE if tensor.is_float else None)
+        description = replace(digits, states=description.states)
 
     fixed = (tensor.shape or (None,))[0]
     interface = Interface(
-        [tensor if each.name == tensor.name else each for each in model.inputs],
-        [],
+        inputs,
+        outputs,
         [fixed] if fixed else range(1, _CPU_BATCH + 1),
-        description,
+        _with_flags(description, tensor, flags),
         tensor.name,
-        probability_outputs=probability_outputs(model.graph),
+        probability_outputs=model.probability_outputs(),
     )
-    backend = loaded.open_graph(model, interface)
-    return _with_outputs(interface, backend, model.graph.outputs, is_taken_for_mnist)
+    return LoadedModel(interface, loaded.open_graph(model, interface))
 
 
-def _frozen_model(flags: argparse.Namespace) -> tuple[Model, Description]:
+def _frozen_model(flags: argparse.Namespace, command: str) -> tuple[Model, Description]:
     load_tensorflow()
     from ascend_mnist.board.model import load_model
 
@@ -132,39 +129,40 @@ def _frozen_model(flags: argparse.Namespace) -> tuple[Model, Description]:
             return load_model(path, **for_fix), describe(path)
     from ascend_mnist.board.frozen import freeze
 
-    words = ["predict", *flags.pictures, "--graph", path]
-    for name in _given(flags):
-        value = getattr(flags, name)
-        text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-        words.append("--bgr" if name == "bgr" else f"--{name}={text}")
-    call = " ".join(shlex.quote(str(word)) for word in words)
+    chip = find_chip(DEFAULT_SOC_VERSION)
     with tempfile.TemporaryDirectory() as scratch, progress() as show, memory_limit(path):
-        frozen = freeze(path, Path(scratch), DEFAULT_SOC_VERSION, for_fix, call, show)
-    return replace(frozen.model, path=path), frozen.description
+        model, _, description = freeze(path, Path(scratch), chip, for_fix, command, show)
+    return replace(model, path=path), description
 
 
 def _open_om(flags: argparse.Namespace) -> LoadedModel:
     """Opens an .om outside a kit. Its own sizes say which batch and type it was converted for."""
+    path, description = flags.graph, describe(flags.graph)
     if flags.mean or flags.std or flags.bgr:
-        raise InputError(
-            "An .om may normalise its pixels itself. For --mean, --std and --bgr, write a kit."
-        )
-    recorded = describe(flags.graph)
-    description = recorded if recorded.preparation else _DIGIT_READER
-    shape = (description.preparation or Preparation(*MNIST_SHAPE)).shape
-    resources = contextlib.ExitStack()
-    om, chip = resources.enter_context(opened_om(flags.graph))
-    sizes = om.batch_sizes or om.output_shape(0)[:1] or [1]
-    dtype = _DTYPES.get(om.input_sizes[0] / sizes[-1] / int(np.prod(shape)))
-    if dtype is None or len(om.input_sizes) > 1:
-        resources.close()
-        raise _unknown_om(flags.graph)
-    description = _with_flags(description, TensorSpec("input", "float32", (None, *shape)), flags)
-    tensor = TensorSpec("input", dtype, (None, *shape))
-    aipp_inputs = [tensor.name] if dtype == "uint8" else []
-    interface = Interface([tensor], [], sizes, description, tensor.name, aipp_inputs)
-    backend = Backend(flags.graph, chip, partial(call_om, om), resources)
-    return _with_outputs(interface, backend, ["output"], not recorded.preparation)
+        raise InputError("An .om may scale its pixels. For --mean, --std and --bgr, write a kit.")
+    shape = (None, *(description.preparation or _HANDWRITING).shape)
+    with contextlib.ExitStack() as resources:
+        om, chip = resources.enter_context(opened_om(path))
+        sizes = om.batch_sizes or om.output_shape(0)[:1] or [1]
+        dtype = _DTYPES.get(om.input_sizes[0] / sizes[-1] / int(np.prod(shape[1:])))
+        output = TensorSpec("output", "float32", tuple(om.output_shape(0)))
+        is_described = description.preparation or score_count(output) == 10
+        if dtype is None or len(om.input_sizes) > 1 or not is_described:
+            raise InputError(
+                f"Nothing says how {path} takes its pictures, or what its classes are.\nFor a "
+                "model that train wrote, put its manifest.json beside it, and the .om.json that "
+                f"make atc wrote. For any other, write a kit: {COMMAND} kit"
+            )
+        description = description if description.preparation else _digit_reader(path, ZERO_TO_ONE)
+        description = _with_flags(description, TensorSpec("input", "float32", shape), flags)
+        inputs, aipp = [TensorSpec("input", dtype, shape)], ["input"] if dtype == "uint8" else []
+        backend = Backend(path, chip, partial(call_om, om), resources.pop_all())
+    return LoadedModel(Interface(inputs, [output], sizes, description, "input", aipp), backend)
+
+
+def _digit_reader(path: Path, scale: Normalisation | None) -> Description:
+    report(f"Nothing describes {path}, so it is taken to read digits as MNIST's.")
+    return Description(DIGITS, _HANDWRITING, scale)
 
 
 def _with_flags(
@@ -175,34 +173,3 @@ def _with_flags(
     normalisation.require_channels(preparation.channels)
     names = read_class_names(flags.class_names) if flags.class_names else recorded.class_names
     return Description(names, preparation, normalisation, recorded.states)
-
-
-def _with_outputs(
-    interface: Interface, backend: Backend, names: Sequence[str], is_taken_for_mnist: bool
-) -> LoadedModel:
-    """Learns the outputs from one run on zeros, so that a model of the wrong kind is refused."""
-    size = interface.batch_sizes[0]
-    with contextlib.ExitStack() as on_failure:
-        on_failure.callback(backend.resources.close)
-        shapes = [[length or size for length in each.shape or ()] for each in interface.inputs]
-        results = backend.run([np.zeros(s, e.dtype) for s, e in zip(shapes, interface.inputs)])
-        outputs = [TensorSpec(n, e.dtype.name, e.shape) for n, e in zip(names, results)]
-        if is_taken_for_mnist and score_count(outputs[0]) != len(interface.description.class_names):
-            is_graph = backend.device == "cpu"
-            raise unknown_scale(str(interface.inputs[0])) if is_graph else _unknown_om(backend.path)
-        on_failure.pop_all()
-    if is_taken_for_mnist:
-        report(f"Nothing describes {backend.path}, so it is taken to read digits as MNIST's.")
-    return LoadedModel(replace(interface, outputs=outputs), backend)
-
-
-def _size_of_row(tensor: TensorSpec) -> int | None:
-    return None if tensor.shape is None else int(np.prod([size or 0 for size in tensor.shape[1:]]))
-
-
-def _unknown_om(om: Path) -> InputError:
-    return InputError(
-        f"Nothing says how {om} takes its pictures, or what its classes are.\nFor a model that "
-        "train wrote, put its manifest.json beside it, and the .om.json that make atc wrote. "
-        f"For any other, write a kit: {COMMAND} kit"
-    )

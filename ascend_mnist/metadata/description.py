@@ -18,13 +18,14 @@ from ascend_mnist.metadata.manifest import model_of
 from ascend_mnist.pictures import preparation
 from ascend_mnist.pictures.normalisation import ZERO_TO_ONE, Normalisation
 from ascend_mnist.pictures.preparation import Preparation
-from ascend_mnist.tensors import State
+from ascend_mnist.tensors import State, TensorSpec
 
 _VERSION = 3
+NORMALISATION = {"mean": [float], "std": [float], "bgr": bool, "channels_first": bool}
 SCHEMA = {
     "class_names": [str],
     "preparation": (preparation.SCHEMA, None),
-    "normalisation": ({"mean": [float], "std": [float], "bgr": bool, "channels_first": bool}, None),
+    "normalisation": (NORMALISATION, None),
     "states": [{"input": str, "output": str, "dtype": str, "shape": [int], "initial": list}],
 }
 
@@ -37,6 +38,10 @@ class Description:
     preparation: Preparation | None = None
     normalisation: Normalisation | None = None
     states: Sequence[State] = ()
+
+    def without_state(self, tensors: Sequence[TensorSpec]) -> list[TensorSpec]:
+        names = {name for state in self.states for name in (state.input, state.output)}
+        return [each for each in tensors if each.name not in names]
 
     def to_fields(self) -> Fields:
         return {

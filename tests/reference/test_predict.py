@@ -21,7 +21,7 @@ from ascend_mnist.pictures.handwriting import to_mnist
 from tests.graphs import build, save
 from tests.handwriting import PAPERS, paper, photo, random_photo, stroke
 from tests.helpers import FROZEN, ROOT, call, doc_commands, manifest, reference
-from tests.standins.acl_board import Board, use_acl
+from tests.standins.acl_board import Board, assert_released, use_acl
 
 
 @pytest.fixture
@@ -237,7 +237,7 @@ def test_an_om_gives_the_answers_of_its_graph(small_model, photos, tmp_path, mon
     for row in expected:
         row["confidence"] = pytest.approx(row["confidence"], abs=0.005)  # AIPP works in float16
     assert answers(photos, "--graph", om) == expected
-    assert not acl.held
+    assert_released(acl)
 
 
 def test_an_om_away_from_a_board_says_what_is_missing(photos, tmp_path, monkeypatch):
@@ -283,7 +283,8 @@ def test_the_commands_in_the_manual(model_copy, photos, monkeypatch):
     monkeypatch.chdir(model_copy.parent)
     shutil.copytree(photos, "scans")
     Image.open(photos / "00000.png").save("photo.jpg")
-    as_text, as_json = (call(*shlex.split(line)[2:]) for line in doc_commands("docs/pictures.md"))
+    lines = [line for line in doc_commands("docs/board.md") if "cli.py predict" in line]
+    as_text, as_json = (call(*shlex.split(line)[2:]) for line in lines)
     (row,) = json.loads(as_json.stdout)
     assert as_text.stdout.startswith(f"photo.jpg: {row['digit']} (")
     assert list(row) == ["file", "digit", "class", "confidence"]

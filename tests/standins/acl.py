@@ -55,7 +55,9 @@ def _hold(kind, handle=None, **fields):
     assert kind == "init" or "init" in held, "acl.init comes first"
     assert STAGES[kind] > 2 or _has_context()
     handle = handle or next(_handles)
-    held[handle] = SimpleNamespace(kind=kind, **fields)
+    descriptions = [key for key, each in held.items() if each.kind == "desc"]
+    owner = handle if kind == "desc" else max(descriptions, default=None)  # the newest model
+    held[handle] = SimpleNamespace(kind=kind, owner=owner, **fields)
     return handle
 
 
@@ -85,9 +87,10 @@ def _status_only(function):
 def _releaser(kind, handle_of=lambda handle: handle):
     def release(*arguments):
         handle = handle_of(*arguments)
-        _get(kind, handle)
+        owner = _get(kind, handle).owner
         del held[handle]
-        early = [each.kind for each in held.values() if STAGES[each.kind] < STAGES[kind]]
+        related = [each for each in held.values() if STAGES[kind] > 2 or each.owner == owner]
+        early = [each.kind for each in related if STAGES[each.kind] < STAGES[kind]]
         assert not early, f"the {kind} is released before the {early[0]}"
         return 507899 if _fails(f"release {kind}") else 0
 
@@ -206,6 +209,9 @@ class _Model:
             [each["dtype"], [batch if size == -1 else size for size in each["shape"]]]
             for each in self.om["inputs"]
         ]
+        halves = self.om.get("input_fp16_nodes", "").split(";")
+        for kind, each in zip(kinds, self.om["inputs"]):
+            kind[0] = "float16" if each["name"] in halves else kind[0]
         for block in (self.om["aipp"] or "").split("aipp_op")[1:]:
             index = int("".join(re.findall(r"related_input_rank: *(\d+)", block)) or 0)
             order = (0, 2, 3, 1) if self.om.get("input_format") == "NCHW" else range(4)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ascend_mnist.board import om
 from tests.helpers import ROOT, run
 from tests.standins.cann import install_cann
 
@@ -18,6 +19,7 @@ CANN_VERSION = "8.1.RC1"
 
 def use_acl(monkeypatch, **settings):
     """Makes `import acl` give a new stand-in, in this process."""
+    om.device.close()  # an earlier test's
     monkeypatch.setenv("STANDIN_ACL", json.dumps(settings))
     spec = importlib.util.spec_from_file_location("acl", _ACL)
     acl = importlib.util.module_from_spec(spec)
@@ -25,6 +27,12 @@ def use_acl(monkeypatch, **settings):
     monkeypatch.setitem(sys.modules, "acl", acl)
     monkeypatch.delitem(sys.modules, "ascend_mnist.board.runner", raising=False)
     return acl
+
+
+def assert_released(acl):
+    """Does what the end of the process does, after which nothing may be held."""
+    om.device.close()
+    assert not acl.held
 
 
 class Board:

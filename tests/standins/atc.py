@@ -34,7 +34,7 @@ OPS = """Abs Add AddN AddV2 ArgMax AvgPool BatchMatMulV2 BiasAdd Cast ConcatV2 C
     Min Minimum Mul Neg NoOp Pack Pad PadV2 Placeholder Pow RealDiv Relu Relu6 Reshape
     ResizeBilinear Rsqrt Select SelectV2 Shape Sigmoid Slice Softmax SpaceToDepth Split SplitV Sqrt
     Square SquaredDifference Squeeze StopGradient StridedSlice Sub Sum Tanh Tile TopKV2 Transpose
-    Unpack"""
+    Unpack CombinedNonMaxSuppression"""
 TITLES = {
     "E10002": "Invalid_Argument_Tensor_Input_Shape",
     "E10016": "Invalid_Argument_Operator_Name",

@@ -1,8 +1,7 @@
-"""The commands of docs/board-files.md and docs/float16.md."""
+"""The commands of docs/board.md that go step by step."""
 
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 import tensorflow.compat.v1 as tf
@@ -25,7 +24,7 @@ def beside_a_model_and_photos(tmp_path, monkeypatch):
 
 def test_the_walk_by_hand_ends_in_pass():
     printed = ""
-    for line in doc_commands("docs/board-files.md"):
+    for line in doc_commands("docs/board.md")[5:]:
         if line.startswith("msame"):  # the simulation stands in for the board
             assert line in printed
             flags = ["--input_dir", "inputs", "--output_dir", "half", "--float16"]
@@ -34,10 +33,5 @@ def test_the_walk_by_hand_ends_in_pass():
         else:
             printed += call(*shlex.split(line)[2:]).stdout
     assert "Accuracy: expected" in printed
-    assert printed.endswith("PASS\n")
-
-
-def test_the_float16_page():
-    printed = [call(*shlex.split(line)[2:]).stdout for line in doc_commands("docs/float16.md")]
-    assert printed[1].endswith("PASS: float16 is enough\n")
-    assert len(list(Path("half").iterdir())) == 6
+    assert "\nPASS\n" in printed
+    assert printed.endswith("PASS: float16 is enough\n")

@@ -1,28 +1,38 @@
 """`kit`, and its run.sh on a stand-in board."""
 
+import base64
+import contextlib
+import html
+import io
 import json
+import os
+import re
+import runpy
 import shlex
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import PIL
 import pytest
 import tensorflow.compat.v1 as tf
 from PIL import Image
 
+import ascend_mnist
 from ascend_mnist.commands import kit_run
 from tests.graphs import build, conv, save, weights
-from tests.helpers import FROZEN, ROOT, call, digests, doc_blocks, doc_commands, make
-from tests.standins.acl_board import CANN_VERSION, Board, use_acl
+from tests.helpers import FROZEN, ROOT, call, digests, make
+from tests.standins.acl_board import CANN_VERSION, Board, assert_released, use_acl
 
 CHIP = ("--soc_version", "Ascend310B4")
 SCALE = ("--mean", "123.7,116.3,103.5", "--std", "58,57,56", "--bgr")
 
 
 def classifier(x):
-    features = tf.reshape(tf.nn.relu(conv(x)), [-1, 6 * 8 * 3])
-    return tf.nn.softmax(tf.matmul(features, weights(6 * 8 * 3, 2) / 20))
+    size = x.shape[1:].num_elements()
+    features = tf.reshape(tf.nn.relu(conv(x)), [-1, size])
+    return tf.nn.softmax(tf.matmul(features, weights(size, 2) / 20))
 
 
 def write_photos(folder, classes=("cat", "dog"), count=3):
@@ -62,14 +72,14 @@ def run_here(monkeypatch, tmp_path, capsys):
     board = Board(tmp_path / "home")
     monkeypatch.setenv("HOME", str(board.home))
 
-    def run_kit(folder, status=0, **settings):
+    def run_kit(folder, *flags, status=0, **settings):
         copy = Path(tempfile.mkdtemp(dir=board.home), "kit")
         shutil.copytree(folder, copy)
         monkeypatch.chdir(copy)
         acl = use_acl(monkeypatch, **settings)
-        found, printed = kit_run.main([]), capsys.readouterr().out
+        found, printed = kit_run.main(list(flags)), capsys.readouterr().out
         assert found == status, printed
-        assert not acl.held
+        assert_released(acl)
         return printed
 
     return run_kit
@@ -95,6 +105,7 @@ def test_a_board_that_only_rounds_passes(kit, run_here):
     [
         ({"fault": "shifted"}, "Top-1 agreement: 0.00%"),
         ({"fault": "scaled"}, "Values differ too much"),
+        ({"fault": "scaled_slightly"}, "Probabilities do not add up to 1"),
         ({"fault": "stale"}, "Values differ too much"),
         ({"fault": "nan"}, "NaN or infinity"),
         ({"chip": "Ascend310P3"}, "converted for Ascend310P3?"),
@@ -222,22 +233,160 @@ def test_make_kit_takes_our_own_model_and_its_test_images(small_model, tmp_path,
     assert "Output 0: 200 rows" in run_here(folder)
 
 
+def test_a_kit_for_another_model_takes_the_old_results_away(kit, run_here):
+    run_here(kit)
+    assert "PASS" in Path("report.html").read_text()
+    folder = Path.cwd()
+    kit_of(tf.negative, weights(2, 3), folder.parent)
+    assert not {"output", "report.txt"} & set(os.listdir(folder))
+    assert "PASS" not in (folder / "report.html").read_text()
+
+
+def test_the_top_of_a_kit_is_what_the_manual_lists(kit):
+    page = (ROOT / "docs/board.md").read_text(encoding="utf-8")
+    names = [name for name in os.listdir(kit) if not (kit / name[: -len(".json")]).is_dir()]
+    assert [name for name in names if f"`{name}" not in page] == []
+
+
+def test_count_takes_from_every_class(write_kit, tmp_path):
+    write_kit(tmp_path / "kit", "--count", 2)
+    assert json.loads((tmp_path / "kit/inputs.json").read_text())["labels"] == [0, 1]
+
+
+def test_each_batch_size_is_checked(write_kit, tmp_path, run_here):
+    write_kit(tmp_path / "kit", "--batch_size", "4,1,3")
+    printed = run_here(tmp_path / "kit", "--json")
+    assert [each["batch_size"] for each in json.loads(printed)["batches"]] == [4, 3, 1]
+    assert json.loads(Path("output/model.om").read_text())["dynamic_batch_size"] == "1,3,4"
+    printed = run_here(tmp_path / "kit", "--json", status=1, fault="scaled_in_batches_of_1")
+    assert [each["passed"] for each in json.loads(printed)["batches"]] == [True, True, False]
+
+
+def test_json_has_the_result_and_strict_fails_on_a_warning(tmp_path, run_here):
+    arguments = offset_convolution(200), 0.8 * weights(4, 5, 5, 1), tmp_path, "--json"
+    chip = ["--soc_version", "Ascend310"]
+    assert json.loads(kit_of(*arguments, *chip).stdout)["ok"]
+    result = json.loads(kit_of(*arguments, *chip, "--strict", status=1).stdout)
+    assert (result["ok"], result["rows"], len(result["findings"])) == (False, 4, 1)
+    printed = run_here(tmp_path / "kit", "--json", "--strict", chip="Ascend310", status=1)
+    assert json.loads(printed)["batches"][0]["passed"]
+    refusal = kit_of(*arguments, *chip, "--count", 9, status=2)
+    assert "--count is too large" in json.loads(refusal.stdout)["error"]
+
+
+def test_an_overflow_on_made_up_pixels_is_no_warning_where_the_real_ones_are_small(tmp_path):
+    def function(x):
+        return conv(x) * 1000
+
+    assert "65,504" in call("check", save(build(function, [1, 6, 8, 3]), tmp_path / "g.pb")).stdout
+    kit_of(function, weights(4, 6, 8, 3), tmp_path, *CHIP, "--strict")
+
+
+def test_an_om_with_a_dynamic_size_is_explained(kit, run_here):
+    assert "dynamic dimension" in run_here(kit, status=1, dynamic_output=True)
+
+
+def test_the_page_shows_the_pictures_as_the_model_sees_them_beside_both_answers(tmp_path, run_here):
+    photos = write_photos(tmp_path / "photos", ("<script>", "猫"), count=1)
+    graph = save(build(classifier, [None, 9, 12, 3]), tmp_path / "g.pb")
+    call("kit", graph, "--source", photos, *SCALE, *CHIP, "--output_dir", tmp_path / "kit")
+    assert "Board:" not in (tmp_path / "kit/report.html").read_text()
+    run_here(tmp_path / "kit")
+    page = Path("report.html").read_text()
+    assert "<script" not in page
+    assert "Label: 猫" in html.unescape(page)
+    assert "Median latency" in page
+    assert "Conv2D" in page
+    assert re.findall("CPU: (.*)", page) == re.findall("Board: (.*?)<", page) != []
+    shown = Image.open(io.BytesIO(base64.b64decode(re.findall('base64,(.*?)"', page)[1])))
+    assert np.array_equal(shown, Image.open(photos / "猫/0.png"))
+
+
+def detector(nms):
+    """Its boxes overlap, and their scores are so close that float16 changes their order."""
+
+    def function(x):
+        scores = tf.sigmoid(tf.matmul(x, weights(3, 40) / 500), "scores")
+        corners = tf.reshape(tf.matmul(x, weights(3, 80)), [1, 40, 2])
+        return nms(tf.concat([corners, corners + 1], -1, "boxes"), scores)
+
+    return function
+
+
+def with_nms(boxes, scores):
+    return tf.gather(boxes[0], tf.image.non_max_suppression(boxes[0], scores[0], 10))
+
+
+def with_padded_nms(boxes, scores):
+    return tf.image.combined_non_max_suppression(boxes[:, :, None], scores[..., None], 10, 10)[0]
+
+
+def test_a_detector_is_cut_in_front_of_nms_by_a_command_that_is_shown(tmp_path, run_here):
+    result = kit_of(detector(with_nms), weights(8, 3), tmp_path)
+    assert "stay in float32" not in result.stdout
+    assert "(scores)" in run_here(tmp_path / "kit", fault="rounded")
+    first = (tmp_path / "kit/model.pb").read_bytes()
+    (command,) = re.findall(r" kit (.*--outputs.*)", result.stderr)
+    assert "warning" not in call("kit", *shlex.split(command)).stderr
+    assert (tmp_path / "kit/model.pb").read_bytes() == first
+
+
+def test_nms_of_a_fixed_size_stays_and_the_board_is_judged_in_front_of_it(tmp_path, run_here):
+    kit_of(detector(with_padded_nms), weights(8, 3), tmp_path, "--soc_version", "Ascend310P3")
+    assert "(scores)" in run_here(tmp_path / "kit", chip="Ascend310P3", fault="rounded")
+    assert ascend_mnist.load(".")(weights(1, 3)).shape == (1, 10, 4)
+    run_here(tmp_path / "kit", chip="Ascend310P3", fault="scaled", status=1)
+
+
+def test_a_question_of_fix_ends_in_the_users_own_command(tmp_path):
+    graph = save(build(tf.negative, None), tmp_path / "g.pb")
+    np.save(tmp_path / "rows.npy", weights(2, 3))
+    flags = [graph, "--source", tmp_path / "rows.npy", *CHIP, "--output_dir", tmp_path / "a kit"]
+    question = call("kit", *flags, "--outputs", "y", status=2).stderr
+    _, verb, *words = shlex.split(question.splitlines()[-1])
+    assert words[:-1] == [*map(str, flags), "--outputs", "y", "--input_shape"]
+    call(verb, *words[:-1], "x:1,3")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"source": None}, "Give --source"),
+        ({"source": None, "std": 255}, "Give --source"),
+        ({"source": "absent"}, "does not exist"),
+        ({"batch_size": "1,0"}, "such as 1,4,8"),
+        ({"std": 0}, "above 0"),
+        ({"mean": "half"}, "is a number"),
+        ({"dtype": "int8"}, "one of float32"),
+        ({"fit": "pad"}, "one of stretch"),
+        ({"class_names": ["a", "b"]}, "2 class names for the output"),
+    ],
+    ids=str,
+)
+def test_an_unusable_call_is_refused_and_leaves_nothing(tmp_path, keywords, message):
+    graph = save(build(tf.negative, [None, 3]), tmp_path / "g.pb")
+    keywords = {"soc_version": "Ascend310B4", "source": weights(2, 3), **keywords}
+    with pytest.raises(ascend_mnist.InputError, match=message):
+        ascend_mnist.kit(graph, tmp_path / "kit", **keywords)
+    assert os.listdir(tmp_path) == ["g.pb"]
+
+
 @pytest.mark.slow
-def test_the_walk_in_the_manual(tmp_path, monkeypatch):
-    import keras
-
-    board = Board(tmp_path)
+def test_the_detector_example_finds_boxes_in_the_photos_own_pixels(tmp_path, monkeypatch):
+    squares = [(100, 50, 230, 180), (550, 220, 650, 320)]
+    photo = Image.new("RGB", (800, 400), (90, 120, 100))
+    for square in squares:
+        photo.paste("red", square)
+    board = Board(tmp_path, packages=(np, PIL))
     monkeypatch.chdir(tmp_path)
-    write_photos(tmp_path / "photos")
-    layers = [keras.layers.Conv2D(4, 3), keras.layers.Dropout(0.5), keras.layers.Flatten()]
-    head = keras.layers.Dense(2, activation="softmax")
-    keras.Sequential([keras.Input((8, 8, 3)), *layers, head]).save("model.keras")
-    *on_computer, on_board = map(shlex.split, doc_commands("docs/board.md"))
-    for _, _, verb, *flags in on_computer:
-        call(verb, *flags)
-    assert "\nPASS on" in board.run(*on_board).stdout
-
-    shutil.copy("kit/ascend_mnist/board/runner.py", ".")
-    (program,) = doc_blocks("docs/board.md", "python")
-    printed = board.run("python3", "-c", program, env={"PYTHONPATH": board.site_packages}).stdout
-    assert printed == f"Class {np.fromfile('kit/expected/00000_output_0.bin', 'f4').argmax()}\n"
+    photo.save("photo.jpg")
+    example = ROOT / "examples/detector.py"
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(str(example))["main"]("photo.jpg")
+    board.run("bash", "detector_kit/run.sh", fault="rounded")
+    env = {"PYTHONPATH": f"detector_kit:{board.site_packages}"}
+    on_board = board.run("python3", example, "photo.jpg", env=env)
+    assert "model.om on Ascend310B4" in on_board.stderr
+    for text in (printed.getvalue(), on_board.stdout):
+        found = re.findall(r"\((\d+), (\d+)\) to \((\d+), (\d+)\)", text)
+        np.testing.assert_allclose(np.array(found, int), squares, atol=4)

@@ -5,20 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Sequence
 
-from ascend_mnist.board.classifier import Classifier, find_classifier
+from ascend_mnist.board import interface
+from ascend_mnist.board.folders import Record, read_record
+from ascend_mnist.board.interface import Interface
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.files import records
-from ascend_mnist.files.records import Fields, is_count, is_inside, is_unchanged, sha256
+from ascend_mnist.files.records import Fields, is_inside, is_unchanged, sha256
 from ascend_mnist.files.writing import files_under
-from ascend_mnist.metadata import description
 from ascend_mnist.metadata.description import Description
 from ascend_mnist.page import is_page
-from ascend_mnist.pictures.normalisation import Normalisation
 from ascend_mnist.pictures.preparation import Preparation
 from ascend_mnist.tensors import TensorSpec
 
@@ -48,44 +47,8 @@ _BOARD_RESULTS = (
 )
 
 _VERSION = 3
-_TENSORS = [{"name": str, "dtype": str, "shape": [(int, None)]}]
 _FOLDER_SCHEMA = {"written_by": "kit", "files": {is_inside: str}}
-_SCHEMA = {
-    **_FOLDER_SCHEMA,
-    **description.SCHEMA,
-    "soc_version": str,
-    "atc_flags": [str],
-    "warnings": [str],
-    "compared_outputs": [int],
-    "inputs": _TENSORS,
-    "outputs": _TENSORS,
-    "batch_sizes": [is_count],
-    "picture_input": (str, None),
-    "aipp_inputs": [str],
-    "probability_outputs": [str],
-}
-
-
-@dataclass(frozen=True)
-class Interface:
-    """What a program must know to call a converted model."""
-
-    inputs: Sequence[TensorSpec]  # as the .om takes them. None stands for any of `batch_sizes`
-    outputs: Sequence[TensorSpec]
-    batch_sizes: Sequence[int]  # from the smallest up
-    description: Description
-    picture_input: str | None = None  # the input that the description's preparation is for
-    aipp_inputs: Sequence[str] = ()  # these take raw pixels, and the chip normalises them
-    probability_outputs: Sequence[str] = ()  # those that a Softmax or a Sigmoid computes
-
-    def without_state(self, tensors: Sequence[TensorSpec]) -> list[TensorSpec]:
-        states = {name for each in self.description.states for name in (each.input, each.output)}
-        return [each for each in tensors if each.name not in states]
-
-    @property
-    def classifier(self) -> Classifier | None:
-        names = self.description.class_names
-        return find_classifier(self.without_state(self.outputs), names, self.probability_outputs)
+_SCHEMA = {"soc_version": str, "atc_flags": [str], "warnings": [str], "compared_outputs": [int]}
 
 
 @dataclass(frozen=True)
@@ -114,47 +77,21 @@ def read_kit(folder: Path) -> KitRecord:
         raise InputError(
             f"{folder} is not a kit: it has no {RECORD}. Write one with {COMMAND} kit."
         )
-    fields = records.read_record(folder / RECORD, _SCHEMA, _VERSION, partial(_upgraded, folder))
-    try:
-        inputs, outputs = (
-            [TensorSpec(each["name"], each["dtype"], tuple(each["shape"])) for each in fields[key]]
-            for key in ("inputs", "outputs")
-        )
-        interface = Interface(
-            inputs,
-            outputs,
-            fields["batch_sizes"] or [1],
-            Description.from_fields(fields),
-            fields.get("picture_input"),
-            fields["aipp_inputs"],
-            fields["probability_outputs"],
-        )
-    except TypeError as error:  # an unknown key in the preparation
-        raise records.damaged(folder / RECORD, error) from error
-    plain = {key: fields[key] for key in KitRecord.__annotations__ if key != "interface"}
-    return KitRecord(interface=interface, **plain)
+    schema = {**_FOLDER_SCHEMA, **_SCHEMA, **interface.SCHEMA}
+    fields = records.read_record(folder / RECORD, schema, _VERSION, partial(_upgraded, folder))
+    takes_pictures = [each["name"] for each in fields["inputs"] if fields.get("preparation")]
+    if fields.get("picture_input") not in (None, *takes_pictures):
+        raise records.damaged(folder / RECORD, "picture_input has no input or no preparation")
+    plain = {key: fields[key] for key in (*_SCHEMA, "files")}
+    return KitRecord(interface=Interface.from_fields(fields), **plain)
 
 
 def write_kit_record(folder: Path, kit: KitRecord) -> None:
     """Writes kit.json, with the checksum of every file in the folder."""
-    interface = dict(vars(kit.interface))
-    for key in ("inputs", "outputs"):
-        interface[key] = [tensor_fields(tensor) for tensor in interface[key]]
-    interface.update(interface.pop("description").to_fields())
-    fields = {
-        "written_by": "kit",
-        "soc_version": kit.soc_version,
-        "atc_flags": kit.atc_flags,
-        "warnings": kit.warnings,
-        "compared_outputs": kit.compared_outputs,
-        **interface,
-        "files": {name: sha256(folder / name) for name in files_under(folder)},
-    }
+    fields = {"written_by": "kit", **{key: getattr(kit, key) for key in _SCHEMA}}
+    files = {name: sha256(folder / name) for name in files_under(folder)}
+    fields.update(kit.interface.to_fields(), files=files)
     records.write_record(folder / RECORD, fields, _VERSION)
-
-
-def tensor_fields(tensor: TensorSpec) -> Fields:
-    return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
 
 
 def listed_files(folder: Path) -> dict[str, str]:
@@ -204,47 +141,35 @@ def require_current(om: Path, folder: Path, kit: KitRecord) -> None:
 
 def _upgraded(folder: Path, fields: Fields) -> Fields:
     """Adds the interface, which format 1 kept only in the records of its .bin folders."""
-    inputs, outputs = (
-        json.loads((folder / f"{name}.json").read_bytes()) for name in ("inputs", "expected")
+    inputs, outputs = read_record(folder / INPUTS), read_record(folder / EXPECTED)
+    if inputs is None or outputs is None:
+        raise ValueError(f"it needs {INPUTS}.json and {EXPECTED}.json beside it")
+    steps = next(filter(None, inputs.preprocessing), None)
+    taken, given = (
+        [TensorSpec(n, d, tuple(s)) for n, d, s in zip(each.names, each.dtypes, each.shapes)]
+        for each in (inputs, outputs)
     )
-    normalised = [index for index, steps in enumerate(inputs["preprocessing"]) if steps]
-    names = inputs["names"]
-    preparation = normalisation = picture_input = None
-    if normalised:
-        normalisation = Normalisation(**inputs["preprocessing"][normalised[0]])
-    if len(names) == 1 and (normalised or inputs["sources"]):
-        preparation = _preparation_in_format_1(inputs, normalisation)
-        picture_input = names[0] if preparation else None
-    return {
-        **fields,
-        "warnings": [],
-        "compared_outputs": list(range(len(outputs["names"]))),
-        "inputs": _tensors_in_format_1(inputs),
-        "outputs": _tensors_in_format_1(outputs),
-        "batch_sizes": [inputs["batch_size"]],
-        "picture_input": picture_input,
-        "aipp_inputs": [names[index] for index in normalised if inputs["dtypes"][index] == "uint8"],
-        "probability_outputs": [],
-        **Description(inputs["class_names"], None, normalisation).to_fields(),
-        "preparation": preparation and asdict(preparation),
-    }
+    preparation = None
+    if len(taken) == 1 and (steps or inputs.sources):
+        channels_first = bool(steps and steps.channels_first) and inputs.dtypes != ["uint8"]
+        preparation = _old_preparation(replace(taken[0], channels_first=channels_first), inputs)
+    found = Interface(
+        taken,
+        given,
+        [inputs.batch_size],
+        Description(inputs.class_names, preparation, steps),
+        taken[0].name if preparation else None,
+        [e.name for e, own in zip(taken, inputs.preprocessing) if own and e.dtype == "uint8"],
+    )
+    added = {"warnings": [], "compared_outputs": list(range(len(given))), **found.to_fields()}
+    return {**fields, **json.loads(json.dumps(added))}
 
 
-def _tensors_in_format_1(record: Fields) -> list[Fields]:
-    kinds = zip(record["names"], record["dtypes"], record["shapes"])
-    return [{"name": name, "dtype": dtype, "shape": shape} for name, dtype, shape in kinds]
-
-
-def _preparation_in_format_1(inputs: Fields, steps: Normalisation | None) -> Preparation | None:
+def _old_preparation(tensor: TensorSpec, inputs: Record) -> Preparation | None:
     """Format 1 smoothed and stretched every picture, and gave the MNIST model its test images."""
-    channels_first = bool(steps and steps.channels_first) and inputs["dtypes"] != ["uint8"]
-    tensor = TensorSpec("", "", tuple(inputs["shapes"][0]), channels_first)
     if tensor.picture_shape is None:
         return None
+    is_mnist = (tensor.name, tensor.picture_shape, inputs.sources) == ("x_img", (28, 28, 1), [])
+    fit = "handwriting" if is_mnist and inputs.class_names == list("0123456789") else "stretch"
     height, width, channels = (size or 0 for size in tensor.picture_shape)
-    is_mnist = (
-        (inputs["names"], tensor.picture_shape) == (["x_img"], (28, 28, 1))
-        and inputs["class_names"] == list("0123456789")
-        and not inputs["sources"]
-    )
-    return Preparation(height, width, channels, "smooth", "handwriting" if is_mnist else "stretch")
+    return Preparation(height, width, channels, "smooth", fit)

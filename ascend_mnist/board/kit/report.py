@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Mapping, Sequence
 import numpy as np
 
 from ascend_mnist import page
-from ascend_mnist.board.classifier import answer_text
 from ascend_mnist.board.comparison import Comparison
 from ascend_mnist.board.folders import open_inputs
+from ascend_mnist.board.interface import Interface, answer_text
 from ascend_mnist.board.kit import record
-from ascend_mnist.board.kit.record import Interface, KitRecord, is_report
+from ascend_mnist.board.kit.record import KitRecord, is_report
 from ascend_mnist.board.outputs import read_outputs
 from ascend_mnist.files.writing import replace_file
 from ascend_mnist.page import Html
@@ -108,24 +108,14 @@ def software_versions() -> dict[str, str]:
     return {"CANN": _cann_version(), "Python": python}
 
 
-def picture_steps(interface: Interface) -> str:
-    """Says how a picture becomes the model's input, or returns "" if it takes no pixels."""
-    preparation = interface.description.preparation
-    steps = [str(preparation)] if preparation else []
-    if interface.description.normalisation:
-        by_aipp = ", computed by AIPP" if interface.aipp_inputs else ""
-        steps.append(f"{interface.description.normalisation}{by_aipp}")
-    return ", then ".join(steps)
-
-
 def _summary(kit: KitRecord) -> list[tuple[str, str]]:
     interface = kit.interface
     rows = [
         ("Chip", kit.soc_version),
         ("Inputs", "\n".join(map(str, interface.inputs))),
         ("Outputs", "\n".join(map(str, interface.outputs))),
-        ("Batch size", " or ".join(map(str, interface.batch_sizes)) + " row(s)"),
-        ("Pictures", picture_steps(interface)),
+        ("Batch size", " or ".join(map(str, interface.batch_sizes))),
+        ("Pictures", interface.picture_steps()),
         ("Classes", ", ".join(interface.description.class_names)),
     ]
     return [(name, value) for name, value in rows if value]

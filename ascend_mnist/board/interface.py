@@ -1,4 +1,4 @@
-"""Reads a classifier's output as class names and confidences, for `predict` and report.html."""
+"""What a program must know to call a converted model, and to read its scores as classes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,65 @@ from typing import Collection, Sequence
 import numpy as np
 
 from ascend_mnist.errors import InputError
+from ascend_mnist.files.records import Fields, is_count
+from ascend_mnist.metadata import description
+from ascend_mnist.metadata.description import Description
 from ascend_mnist.tensors import TensorSpec
 
 _SUM_TOLERANCE = 0.01  # float16 probabilities do not add up to exactly 1
+_TENSOR = {"name": str, "dtype": str, "shape": [(int, None)]}
+SCHEMA = {
+    "inputs": [_TENSOR],
+    "outputs": [_TENSOR],
+    "batch_sizes": lambda sizes: isinstance(sizes, list) and sizes and all(map(is_count, sizes)),
+    "picture_input": (str, None),
+    "aipp_inputs": [str],
+    "probability_outputs": [str],
+    **description.SCHEMA,
+}
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: Sequence[TensorSpec]  # as the .om takes them. None stands for any of `batch_sizes`
+    outputs: Sequence[TensorSpec]
+    batch_sizes: Sequence[int]  # from the smallest up
+    description: Description
+    picture_input: str | None = None  # the input that the description's preparation is for
+    aipp_inputs: Sequence[str] = ()  # these take raw pixels, and the chip normalises them
+    probability_outputs: Sequence[str] = ()  # those that a Softmax or a Sigmoid computes
+
+    @property
+    def classifier(self) -> Classifier | None:
+        outputs = self.description.without_state(self.outputs)
+        return find_classifier(outputs, self.description.class_names, self.probability_outputs)
+
+    @property
+    def has_classes_first(self) -> bool:
+        """Whether `compare` can read a class from output 0, which a single logit does not show."""
+        classifier, first = self.classifier, self.outputs[0]
+        if classifier is None or classifier.output != first.name:
+            return False
+        return classifier.gives_probabilities or score_count(first) > 1
+
+    def picture_steps(self) -> str:
+        """Says how a picture becomes the model's input, or returns "" if it takes no pixels."""
+        steps = filter(None, (self.description.preparation, self.description.normalisation))
+        return ", then ".join(map(str, steps)) + (", computed by AIPP" if self.aipp_inputs else "")
+
+    def to_fields(self) -> Fields:
+        fields = {name: value for name, value in vars(self).items() if name != "description"}
+        for key in ("inputs", "outputs"):
+            fields[key] = [{name: getattr(e, name) for name in _TENSOR} for e in fields[key]]
+        return {**fields, **self.description.to_fields()}
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Interface:
+        """The inverse of `to_fields`, for a record that fits SCHEMA."""
+        given: Fields = {name: fields.get(name) for name in cls.__annotations__}
+        for key in ("inputs", "outputs"):
+            given[key] = [TensorSpec(e["name"], e["dtype"], tuple(e["shape"])) for e in given[key]]
+        return cls(**{**given, "description": Description.from_fields(fields)})
 
 
 @dataclass(frozen=True)
@@ -39,6 +95,8 @@ def find_classifier(
     outputs: Sequence[TensorSpec], names: Sequence[str], probability_outputs: Collection[str] = ()
 ) -> Classifier | None:
     """Finds the output with a score for each class. With no `names`, the classes are numbered."""
+    if not names and any(each.is_float and not score_count(each) for each in outputs):
+        return None  # a detector has scores too, but for its boxes
     for output in sorted(outputs, key=lambda each: each.name not in probability_outputs):
         gives_probabilities = output.name in probability_outputs
         count = score_count(output)
