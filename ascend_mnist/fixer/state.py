@@ -157,10 +157,12 @@ def _needed(graph: Graph, writes: Mapping[str, list[tf.NodeDef]]) -> list[str]:
     if not writes:
         return []
     dropout = {mask.noise for mask in find_masks(graph)}  # it is removed, and its seed with it
+    # In a v1 branch, only a control edge ties a constant to the condition.
+    has_branches = bool(graph.of_type(*SWITCHES))
 
     def inputs(name: str) -> list[str]:
-        # A constant is tied to its branch, and so to the condition, by a control edge.
-        edges = [] if name in dropout else data_inputs(graph[name]) or graph[name].input
+        ties = graph[name].input if has_branches else []
+        edges = [] if name in dropout else data_inputs(graph[name]) or ties
         return [*edges, *(write.name for write in writes.get(name, ()))]
 
     needed = reachable(graph.outputs, inputs)

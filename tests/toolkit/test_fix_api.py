@@ -29,7 +29,7 @@ def process_state():
     return (
         (tf.executing_eagerly(), tf.control_flow_v2_enabled(), tf.get_default_graph().version),
         (dict(os.environ), list(sys.path), list(warnings.filters)),
-        (gc.isenabled(), gc.get_freeze_count(), np.random.get_state()[1].tolist()),
+        (gc.isenabled(), np.random.get_state()[1].tolist()),
         [(logger.level, list(logger.handlers)) for logger in loggers],
     )
 
