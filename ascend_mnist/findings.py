@@ -53,7 +53,7 @@ def warning(node: str | None, reason: str, advice: str, code: str | None = None)
 
 
 def merge_repeats(findings: Iterable[Finding]) -> list[Finding]:
-    """One finding for all that differ only in their nodes. Errors come first."""
+    """Merges the findings that differ only in their nodes, and puts the errors first."""
     groups: dict[Finding, list[str]] = {}
     for finding in findings:
         groups.setdefault(replace(finding, nodes=()), []).extend(finding.nodes)

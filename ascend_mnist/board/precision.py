@@ -41,6 +41,8 @@ _MOST_SECONDS = 15
 
 @dataclass(frozen=True)
 class Precision:
+    """What float16 costs on some inputs, and the nodes to keep in float32."""
+
     chip: Chip
     plain: Comparison  # float32 against float16
     layers: dict[str, LayerError]  # measured on `worst_files`, with the worst layer first
@@ -56,7 +58,7 @@ class Precision:
         for each in self.plain.outputs:
             changed = np.count_nonzero(each.verdict.rows.agreement < 1)
             if changed and each.verdict.passed and len(each.expected.file_shape) == 2:
-                found.append(f"float16 changes the top-1 of output {each.index} in {changed} rows.")
+                found.append(f"float16 changes output {each.index}'s top-1 in {changed} row(s).")
         return found
 
     def for_chip(self) -> tuple[list[str], Comparison]:
@@ -85,8 +87,9 @@ def study_precision(
     verb: str = "precision",
     show: Show = show_nothing,
 ) -> Precision:
-    """Leaves float32's outputs in `expected_dir`. Call `expect_single_runs` first.
+    """Simulates float16, and if that fails, searches for nodes to keep in float32.
 
+    It leaves float32's outputs in `expected_dir`. Call `expect_single_runs` first.
     With no `chip`, it judges for the 310, which has the fewest float32 kernels.
     """
     chip = chip or find_chip(DEFAULT_SOC_VERSION)
@@ -294,7 +297,7 @@ class Trials(contextlib.ExitStack):
 def small_enough_set(
     suspects: Sequence[str], is_enough: Callable[[Collection[str]], bool]
 ) -> list[str]:
-    """`suspects` has the likeliest first. All of them are returned if no fewer are enough."""
+    """Finds few suspects that are enough, or returns all. The likeliest must come first."""
     size = 1
     while size < len(suspects) and not is_enough(suspects[:size]):
         size *= 2

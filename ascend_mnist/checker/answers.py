@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Iterator
 
-import numpy as np
-
 from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import RUN_FIX, Finding, error, fix_or, warning
 from ascend_mnist.float16.blame import finite_range, first_overflows
@@ -101,7 +99,7 @@ def weights(graph: Graph) -> list[Finding]:
 
 
 def _is_rounded(graph: Graph, constant: str, computed: set[str]) -> bool:
-    """atc works out constant arithmetic in float32, so the root of a large variance is safe."""
+    """Says whether the chip stores the constant. atc takes a variance's root first, in float32."""
 
     def readers(name: str) -> list[str]:
         is_end = name in computed or graph[name].op in ("Sqrt", "Rsqrt")
@@ -133,7 +131,9 @@ def activations(graph: Graph, imported: Imported, multiply_adds: int | None) -> 
 
     feed = seeded_values(graph, sizes, seed=0)
     found = first_overflows(graph, imported, feed)
-    pictures = {name: sizes[name] for name in _picture_inputs(graph, feed)}
+    counts = {name: x.size for name, x in feed.items() if x.dtype.kind == "f" and x.ndim == 4}
+    # A smaller 4-D input is a mask or a state.
+    pictures = {name: sizes[name] for name in counts if counts[name] == max(counts.values())}
     if found or not pictures:
         return _overflows(found, "Inputs from 0 to 1 take it to {:.3g}")
     feed.update(seeded_values(graph, pictures, seed=0, high=255))
@@ -150,25 +150,6 @@ def _require_short_run(graph: Graph, imported: Imported, multiply_adds: int | No
     tensors = [tensor for name in computed for tensor in imported.tensors(name)[:1]]
     total = sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors)
     require_at_most(total, _MOST_ACTIVATION_BYTES, "The activations")
-
-
-def _picture_inputs(graph: Graph, feed: dict[str, np.ndarray]) -> list[str]:
-    """Lists the largest arrays of floats: smaller ones are masks or state."""
-    arrays = {name: each for name, each in feed.items() if each.dtype.kind == "f" and each.ndim > 1}
-    if _has_attention(graph):  # its inputs are sequences and their masks, unless they have colours
-        arrays = {
-            name: each
-            for name, each in arrays.items()
-            if each.ndim == 4 and (each.shape[3] in (1, 3) or each.shape[1] == 3)
-        }
-    largest = max((each.size for each in arrays.values()), default=0)
-    return [name for name, each in arrays.items() if each.size == largest]
-
-
-def _has_attention(graph: Graph) -> bool:
-    after_softmax = graph.descendants(node.name for node in graph.of_type("Softmax"))
-    products = graph.of_type("BatchMatMul", "BatchMatMulV2", "Einsum")
-    return any(node.name in after_softmax for node in products)
 
 
 def _overflows(largest: dict[str, float], cause: str) -> list[Finding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Mapping, Sequence
@@ -140,6 +141,7 @@ def check_graph(
         findings = [replace(each, advice=advice_after_fix(each.advice)) for each in findings]
 
     weights, weight_bytes = count_weights(graph)
+    table = [] if miscounted else list_layers(graph, chip, imported)
     return Report(
         path=path,
         target=target,
@@ -148,12 +150,14 @@ def check_graph(
         outputs=_outputs(graph, imported, inputs),
         findings=merge_repeats(findings),
         notes=notes,
-        ai_cpu_ops={} if miscounted else kernels.count_ai_cpu_ops(graph, imported, chip),
+        ai_cpu_ops=dict(
+            Counter(each.op for each in table if each.runs_on == "AI CPU").most_common()
+        ),
         weights=weights,
         weight_bytes=weight_bytes,
         multiply_adds=multiply_adds,
         needs_out_nodes=_needs_out_nodes(graph, imported),
-        layers=list_layers(graph, chip, imported) if layers and not miscounted else [],
+        layers=table if layers else [],
     )
 
 
@@ -193,7 +197,7 @@ def _with_given_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
 
 
 def _outputs(graph: Graph, imported: Imported, inputs: list[TensorSpec]) -> list[TensorSpec]:
-    """`imported` has a batch of 1 where the inputs have a dynamic one."""
+    """Describes the outputs. `imported` has a batch of 1 where the inputs have a dynamic one."""
     has_dynamic_batch = any(each.shape and each.shape[0] is None for each in inputs)
     found = []
     for name in graph.outputs:
@@ -205,7 +209,7 @@ def _outputs(graph: Graph, imported: Imported, inputs: list[TensorSpec]) -> list
 
 
 def _needs_out_nodes(graph: Graph, imported: Imported) -> bool:
-    """Without --out_nodes, atc gives every tensor of every leaf, in an order of its own."""
+    """Says whether atc needs --out_nodes. Without it, atc gives every leaf, in its own order."""
     read = {node_name(edge) for node in graph for edge in node.input}
     leaves = [node.name for node in graph if node.input and node.name not in read]
     is_plain = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Iterator, Sequence
 
@@ -44,7 +43,7 @@ _SMALLER = "If it does, use several smaller layers in its place."
 
 
 def unknown_ops(graph: Graph) -> Iterator[Finding]:
-    """Looks in the graph, and in the functions that it calls."""
+    """Finds the ops that atc's parser lacks, in the graph and in the functions that it calls."""
     library = graph.header.library
     functions = [function.signature.name for function in library.function]
     elsewhere = {ABSENT, "ReadVariableOp", *VARIABLES, *functions}  # other rules say more of these
@@ -132,12 +131,6 @@ def _what_to_use(op: str) -> str:
     )
 
 
-def count_ai_cpu_ops(graph: Graph, imported: Imported, chip: Chip) -> dict[str, int]:
-    """Counts the nodes that run on the AI CPU, which is much slower than the AI Core."""
-    slow = (n.op for n in nodes_on_chip(graph) if runs_on(n, graph, imported, chip) == "AI CPU")
-    return dict(Counter(slow).most_common())
-
-
 def runs_on(node: tf.NodeDef, graph: Graph, imported: Imported, chip: Chip) -> str:
     support = op_support(node.op)
     if not needs_kernel(node.op):
@@ -148,7 +141,7 @@ def runs_on(node: tf.NodeDef, graph: Graph, imported: Imported, chip: Chip) -> s
 
 
 def _ai_core_refuses(node: tf.NodeDef, graph: Graph, imported: Imported, chip: Chip) -> bool:
-    """The figures are those of the checks in CANN 8.1's kernels."""
+    """Applies the checks that CANN 8.1's kernels make, with their figures."""
     if node.op in _NO_BOOL_ON_AI_CORE:
         return any(tensor.dtype == tf.bool for tensor in imported.tensors(node.name)[:1])
     if node.op == "MaxPool" and chip.family == "310":
@@ -188,7 +181,7 @@ def empty_tensors(graph: Graph, imported: Imported) -> Iterator[Finding]:
 def dynamic_sizes(
     graph: Graph, starts: list[tf.NodeDef], chip: Chip, cut: str
 ) -> Iterator[Finding]:
-    """Data-dependent sizes begin at `starts`, and `cut` says how to cut in front of those."""
+    """Reports dynamic sizes. Those from the data begin at `starts`, and `cut` is their advice."""
     if chip.family in _FAMILIES_WITH_FIXED_SHAPES:
         outcome = f"The {chip.name} has little support for that, so atc will probably refuse it."
     else:

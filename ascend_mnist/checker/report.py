@@ -18,6 +18,8 @@ from ascend_mnist.tensors import TensorSpec
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` found in a graph, and what its .om will be like."""
+
     path: Path
     target: str  # "atc" or "omg"
     chip: Chip

@@ -192,7 +192,7 @@ def v1_control_flow(graph: Graph) -> Iterator[Finding]:
 
 
 def functions(graph: Graph, folder: Path) -> Iterator[Finding]:
-    """atc never reads the functions in a .pb. It looks for them in a file beside it."""
+    """Reports calls. atc reads their functions from a file in `folder`, and never from the .pb."""
     for node in function_calls(graph):
         if (folder / FUNCTION_FILE).exists():
             reason = (

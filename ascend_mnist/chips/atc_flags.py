@@ -19,7 +19,7 @@ _SCHEMA = {"written_by": "precision", "keep": [str]}
 
 @dataclass(frozen=True)
 class AtcCommand:
-    """Each field is the value of the atc flag of that name. None leaves the flag out."""
+    """A call of atc. Each field is the value of that flag, and None leaves the flag out."""
 
     model: str
     output: str  # without .om
@@ -36,7 +36,7 @@ class AtcCommand:
         return ["--framework=3", *given]
 
     def line(self, program: str = "atc") -> str:
-        """Quoted for a shell."""
+        """Returns the command, quoted for a shell."""
         return " ".join(shlex.quote(word) for word in (program, *self.flags()))
 
 
@@ -73,6 +73,7 @@ def is_flags_file(path: Path) -> bool:
 
 
 def keep_file_text(nodes: Sequence[str]) -> str:
+    """Returns the file for atc's --keep_dtype, which has one node name on each line."""
     return "".join(f"{name}\n" for name in nodes)
 
 
@@ -90,6 +91,7 @@ def write_keep_file(path: Path, nodes: Sequence[str]) -> None:
 
 
 def _record_of(path: Path) -> Path:
+    """Names the record that marks a keep file as ours, since atc's format has no room for that."""
     return Path(f"{path}.json")
 
 

@@ -6,7 +6,7 @@ import argparse
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Sequence
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress
@@ -64,13 +64,15 @@ def _layers_text(layers: list[Layer]) -> str:
         shape = "?" if each.shape is None else shape_text(each.shape)
         weights, work = _count_text(each.weights), _count_text(each.multiply_adds)
         rows.append((each.name, each.op, shape, weights, work, each.runs_on))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<>><", widths))
-        for row in rows
-    ]
     advice = "--outputs and --input_shape take these names. For a drawing, open the graph in Netron"
-    return "\n".join([*map(str.rstrip, lines), f"{advice}: https://netron.app"])
+    return f"{table_text(rows, '<<<>><')}\n{advice}: https://netron.app"
+
+
+def table_text(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """Aligns each column to its side, which is < or >."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    cells = (map("{:{}{}}".format, row, sides, widths) for row in rows)
+    return "\n".join("  ".join(each).rstrip() for each in cells)
 
 
 def _count_text(count: int | None) -> str:
@@ -80,7 +82,7 @@ def _count_text(count: int | None) -> str:
 
 
 def add_chip_flags(parser: argparse.ArgumentParser) -> None:
-    """A wrong chip name is refused while the flags are read, before TensorFlow is imported."""
+    """Adds --soc_version and --target. A wrong chip is refused before TensorFlow is imported."""
     parser.add_argument(
         "--soc_version",
         type=lambda text: find_chip(text).name,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ascend_mnist.chips import FAMILIES, Chip, find_chip, has_float32_kernel
 from ascend_mnist.chips.atc_flags import require_keep_file_replaceable, write_keep_file
+from ascend_mnist.commands.check import table_text
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.flags import local_path
 from ascend_mnist.commands.input_flags import (
@@ -109,26 +110,16 @@ def _fields(study: Precision, is_ok: bool, keep_file: Path | None) -> dict[str, 
 
 
 def _table(study: Precision, graph: Graph) -> str:
+    rows = [("Node", "Op", "Cause", "Input range", "Output range", "Error added")]
     layers = list(study.layers.values())[:_MOST_ROWS]
-    rows = [
-        (
-            layer.node,
-            graph[layer.node].op,
-            layer.cause,
-            str(layer.read or "-"),
-            str(layer.result),
-            f"{layer.added:.2%}",
-        )
-        for layer in layers
-        if layer.added > _NOTABLE * layers[0].added
-    ]
-    if not rows:
+    for each in layers:
+        if each.added > _NOTABLE * layers[0].added:
+            ranges = (str(each.read or "-"), str(each.result))
+            rows.append((each.node, graph[each.node].op, each.cause, *ranges, f"{each.added:.2%}"))
+    if len(rows) == 1:
         return "\nNo node adds any error that can be seen here."
-    rows.insert(0, ("Node", "Op", "Cause", "Input range", "Output range", "Error added"))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    title = f"\nWhere the error enters, on the worst files ({', '.join(study.worst_files)}):"
-    return "\n".join([title, *lines])
+    title = f"Where the error enters, on the worst files ({', '.join(study.worst_files)}):"
+    return f"\n{title}\n{table_text(rows, '<<<<<>')}"
 
 
 def _print_remedy(

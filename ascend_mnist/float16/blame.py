@@ -210,7 +210,7 @@ def _values_of(
 
 
 def _visible(graph: Graph, places: list[Rounding]) -> list[Rounding]:
-    """TensorFlow cannot return a tensor from inside a loop or a branch."""
+    """Leaves out the places inside a loop or a branch, whose tensors cannot be fetched."""
     depths = nesting_depths(graph)
     return [place for place in places if not depths[node_name(place.tensor)]]
 

@@ -46,7 +46,7 @@ class Rounding:
 
     @property
     def nodes(self) -> frozenset[str]:
-        """The tensor stays float32 here only if all of these are kept."""
+        """The nodes that must all be kept for the tensor to stay float32 here."""
         return self.makers | {self.reader} if self.reader else self.makers
 
 

@@ -7,12 +7,12 @@ from typing import Container
 
 import tensorflow.compat.v1 as tf
 
+from ascend_mnist.graph import ops
 from ascend_mnist.graph.control_flow import find_loops, nesting_depths
 from ascend_mnist.graph.graph import Graph, function_calls
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.inputs import input_shapes, with_open_batches_at
 from ascend_mnist.graph.nodes import data_inputs, node_name, plain_edge
-from ascend_mnist.graph.ops import IDENTITIES, MOVES, NMS, SHAPE_READERS, SPLITS
 from ascend_mnist.graph.safety import with_functions
 
 # The values of their inputs decide the size of their output.
@@ -20,6 +20,7 @@ _SIZED_BY_VALUES = re.compile(
     r"Where|Unique.*|ListDiff|DynamicPartition|NonMaxSuppression.*|(Sparse)?Segment.*|.*Bincount"
     r"|CTC.*Decoder|.*SetOperation|Ragged.*|Range"
 )
+_ONLY_MOVE = (*ops.IDENTITIES, *ops.MOVES, *ops.SPLITS)
 _MOST_SIZES = 16  # an input with more elements holds indices or data, and not a shape
 
 
@@ -58,10 +59,10 @@ def unfoldable_ranges(graph: Graph) -> list[tf.NodeDef]:
 def nms_nodes(graph: Graph) -> list[tf.NodeDef]:
     """Lists the NMS ops, also those that pad their output, and the nodes that call one."""
     library = graph.header.library
-    return graph.of_type(*NMS) + [
+    return graph.of_type(*ops.NMS) + [
         call
         for call in function_calls(graph)
-        if any(node.op in NMS for node in with_functions([call], library))
+        if any(node.op in ops.NMS for node in with_functions([call], library))
     ]
 
 
@@ -79,13 +80,17 @@ def outputs_before_nms(graph: Graph, imported: Imported | None = None) -> list[s
     names = [node.name for node in starts if node.name in needed]
     if not names:
         return []
-    # A TopK that picks the candidates already puts them in order.
-    names += [name for name in graph.value_ancestors(names) & needed if graph[name].op == "TopKV2"]
+    # A TopK already puts the candidates in order. And after the last layer, a threshold or the
+    # choice of a class makes values jump.
+    before = graph.value_ancestors(names) & needed
+    network = graph.ancestors(name for name in before if graph[name].op in ops.LAYERS)
+    names += [name for name in before if graph[name].op == "TopKV2"]
+    names += [name for name in before - network if graph[name].op in ("ArgMax", *ops.INEQUALITIES)]
     removed = graph.descendants(names) & graph.ancestors(graph.outputs)
     edges = [
         edge
         for node in graph
-        if node.name in removed and node.op not in SHAPE_READERS
+        if node.name in removed and node.op not in ops.SHAPE_READERS
         for edge in data_inputs(node)
         if node_name(edge) not in removed
     ]
@@ -110,7 +115,7 @@ def _whole_float_tensors(
         if edge in seen or node.name not in computed or node.op == "Placeholder":
             continue
         seen.add(edge)
-        only_moves = node.op in (*IDENTITIES, *MOVES, *SPLITS) or node.op.startswith("TensorArray")
+        only_moves = node.op in _ONLY_MOVE or node.op.startswith("TensorArray")
         if only_moves or depths[node.name] or not (tensor is None or tensor.dtype.is_floating):
             waiting += data_inputs(node)[::-1]
         else:

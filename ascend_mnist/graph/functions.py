@@ -106,7 +106,7 @@ def function_body(graph: Graph, name: str) -> FunctionBody | None:
     parameters = [argument.name for argument in function.signature.input_arg]
 
     def graph_edge(edge: str) -> str:
-        """A function says node:argument:index, where a graph says node:port."""
+        """Turns a function's node:argument:index into a graph's node:port."""
         name, *place = edge.split(":")
         if len(place) < 2:
             return name

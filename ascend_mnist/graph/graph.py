@@ -159,6 +159,7 @@ def header_of(graph_def: tf.GraphDef) -> tf.GraphDef:
 
 
 def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """Returns the nodes of `starts`, and all that `neighbours` leads to from them."""
     found: set[str] = set()
     waiting = list(starts)
     while waiting:

@@ -107,7 +107,7 @@ def _is_weight(node: tf.NodeDef) -> bool:
 
 
 def _beyond_import(graph: Graph) -> set[str]:
-    """Unknown ops, writes to variables that were frozen, and all that follows from either."""
+    """Names the unknown ops, the uses of variables that were frozen, and all that follows."""
     functions = {function.signature.name for function in graph.header.library.function}
     broken = [
         node.name
@@ -127,7 +127,10 @@ def _needs_variable(node: tf.NodeDef) -> bool:
 
 
 def for_cpu(graph: Graph) -> Graph:
-    """Makes a graph runnable, and fast, on the CPU. Each node keeps its name and its value."""
+    """Makes a graph runnable, and fast, on the CPU. Each node keeps its name and its value.
+
+    The result is only for running, and is never written.
+    """
     changed = [
         with_inputs(node, [node.input[0], graph.source(node.input[1]).name, *node.input[2:]])
         for node in _convolutions(graph)

@@ -132,6 +132,7 @@ def with_batch(shape: Shape, batch: int) -> Shape:
 
 
 def with_open_batches_at(graph: Graph, batch: int) -> Graph:
+    """Gives this size to the first dimension of each input, where that is dynamic."""
     shapes = input_shapes(graph).items()
     return with_input_shapes(graph, {name: with_batch(s, batch) for name, s in shapes if s})
 

@@ -63,7 +63,7 @@ def change_batch(graph: Graph, batches: Mapping[str, int | None], notes: Notes) 
 
 
 class _BatchMatters(Exception):
-    """The message names the node that needs the old batch."""
+    """The batch cannot change. The message names the node that needs the old one."""
 
 
 class _Follower:

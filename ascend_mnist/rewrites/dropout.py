@@ -60,7 +60,7 @@ def _is_added_noise(graph: Graph, node: tf.NodeDef, tensor: str, data: set[str])
 
 
 def _multiplies_zeros(graph: Graph, node: tf.NodeDef) -> bool:
-    """This is true at the first step of an RNN, whose state is not yet made of data."""
+    """Says whether the node multiplies by 0, as in an RNN's first step, whose state is zeros."""
     operands = data_inputs(node) if node.op == "Mul" else []
     fills = (graph.source(edge) for edge in operands)
     values = (scalar_value(graph, n.input[1] if n.op == "Fill" else n.name) for n in fills)

@@ -159,10 +159,10 @@ def _slices(pieces: Pieces, x: tf.Tensor, *_: tf.Tensor) -> list[tf.Tensor]:
 
 
 def _in_four_dimensions(node: tf.NodeDef, shapes: Sequence[Shape], *inputs: tf.Tensor) -> tf.Tensor:
-    """`shapes` are those of the two inputs and of the result. It tiles as little as it can."""
+    """Computes the node with two axes merged. `shapes` are its two inputs' and its result's."""
 
     def repeats(operand: Shape, axis: int) -> list[int]:
-        """Two axes can merge if the operand spans both, or neither. 0 is an unknown size."""
+        """Returns the Tile after which the operand spans both axes or neither. 0 is unknown."""
         tiled = (axis, axis + 1) if operand[axis : axis + 2] != (1, 1) else ()
         return [shapes[2][i] or 0 if i in tiled and operand[i] == 1 else 1 for i in range(5)]
 

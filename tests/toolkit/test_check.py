@@ -125,6 +125,7 @@ def mobile_block(x):
         (attention_block, [None, 8, 16]),
         (attention_block, [None, 8, 3]),
         (masked_attention, [None, 8]),
+        (lambda sound: tf.square(sound) * 300, [None, 512]),  # these are no pixels
         (lambda ids: tf.gather(weights(50, 4), tf.cast(ids, tf.int32)), [None, 8]),
         (large_variance, [None, 4, 4, 2]),
         (mobile_block, [None, 8, 8, 3]),

@@ -242,6 +242,12 @@ DETECTORS = {
     "plain": lambda boxes, scores: suppressed(boxes[0], scores[0, :, 0]),
     "after a threshold": after_threshold,
     "after a top k": after_top_k,
+    "with low scores set to 0": lambda boxes, scores: suppressed(
+        boxes[0], tf.where_v2(scores > 0.2, scores, 0.0)[0, :, 0]
+    ),
+    "with boxes moved by class": lambda boxes, scores: suppressed(
+        boxes[0] + tf.cast(tf.argmax(scores[0], 1), tf.float32)[:, None], scores[0, :, 0]
+    ),
     "in a map": lambda boxes, scores: tf.map_fn(
         lambda row: tf.reduce_sum(suppressed(row[0], row[1][:, 0])), (boxes, scores), tf.float32
     ),

@@ -1,11 +1,14 @@
 """The one runner: its answers, its refusals and its deadline, in both of its modes."""
 
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.graph import limits
+from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.runner import Runner
 from tests.graphs import build, weights
 
@@ -19,6 +22,15 @@ def test_it_gives_each_tensor_that_is_asked_for(repeated):
         for rows in (x, x[:1].astype(np.float64)):
             right, left = run({"x": rows, "not in the graph": 0})
             np.testing.assert_allclose(np.hstack([left, right]), rows @ kernel, atol=1e-5)
+
+
+def test_a_closed_runner_lets_go_of_the_graph_and_its_weights(repeated):
+    imported = Imported(build(lambda x: x @ weights(40, 40), [1, 40]))
+    with Runner(imported, repeated=repeated) as run:
+        run({"x": weights(1, 40)})
+    seen = weakref.ref(imported)
+    del imported
+    assert seen() is None
 
 
 def test_an_op_that_touches_a_file_is_refused_before_it_runs(repeated, tmp_path):

@@ -1,5 +1,6 @@
 """The float16 simulator, and `precision`."""
 
+import json
 import re
 from pathlib import Path
 
@@ -156,6 +157,37 @@ def test_it_names_the_cause_and_the_few_nodes_to_keep(function, row, keep):
     output = precision(status=1)
     assert re.search(row, output), output
     assert Path("keep.cfg").read_text().splitlines() == keep.split()
+
+
+def test_a_detector_is_judged_in_front_of_nms_where_two_boxes_cannot_swap():
+    def detector(x):
+        boxes = tf.add(x[0, :, :1], [0.0, 0, 1, 1], "boxes")
+        scores = tf.sigmoid(x[0, :, 1], "scores")
+        return tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 2))
+
+    x = np.float32([[[10, 1.0001], [50, 1.0002]]])  # float16 makes a tie of these scores
+    graph = build(detector, [1, 2, 2])
+    assert (evaluate(graph, {"x": x})[0, 0], simulate(graph, x)[0, 0]) == (50, 10)
+    save(graph, Path("g.pb"))
+    bins(x)
+    assert "in front of NMS" in precision(status=0)
+    outputs = json.loads(precision("--json", status=0))["outputs"]
+    assert [each["name"] for each in outputs] == ["boxes", "scores"]
+
+
+def test_json_names_the_cause_and_the_nodes_to_keep():
+    write_graph(lambda x: x * 1e5 / 1e3, x=[None, 8])
+    bins(weights(2, 8))
+    result = json.loads(call("precision", "g.pb", "--input_dir", "in", "--json", status=1).stdout)
+    assert (result["ok"], result["keep_file"]) == (False, "keep.cfg")
+    assert (result["layers"][0]["cause"], result["keep"]) == ("overflow", ["mul", "truediv"])
+
+
+def test_strict_fails_when_float16_changes_a_class():
+    write_graph(tf.nn.softmax, x=[None, 2])
+    bins(np.float32([[1.0001, 1.0002], [0, 1]]))
+    assert "changes output 0's top-1 in 1 row" in precision(status=0)
+    assert "FAIL" in precision("--strict", status=1)
 
 
 def test_a_set_is_tried_on_every_file_and_not_only_on_the_worst():

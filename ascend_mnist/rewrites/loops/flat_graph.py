@@ -76,7 +76,7 @@ class FlatGraph:
 
 @dataclass(frozen=True)
 class Contents:
-    """The versions of one array share `written`, so that a write does not copy it."""
+    """The items of an array. Its versions share `written`, so that a write does not copy it."""
 
     size: int
     written: dict[int, tuple[int, str]]  # for an index: the number of writes before, and the item
@@ -197,7 +197,7 @@ class Arrays:
         return flat.add(new_node("ConcatV2", name, [*items, axis], N=count, **types))
 
     def _items(self, node: tf.NodeDef, contents: Contents, indices: Sequence[int]) -> list[str]:
-        """TensorFlow reads zeros where nothing was written."""
+        """Returns the items at these indices. As in TensorFlow, an unwritten one is zeros."""
         items = [contents.item(index) or "" for index in indices]
         if not all(items):
             _, first = next(iter(contents.written.values()))
