@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -120,8 +121,9 @@ def load_dataset(
     """
     path = Path(path or MNIST_FOLDER)
     stored = _read(path, Path(labels) if labels else None, class_names or ())
-    classes = tuple(class_names or _find_classes(path, stored))
-    numbers = {name: _class_numbers(path, found, classes) for name, found in stored.labels.items()}
+    origin = Path(labels) if labels and Path(labels).is_file() else path  # of the labels
+    classes = tuple(class_names or _find_classes(origin, stored))
+    numbers = {name: _class_numbers(origin, own, classes) for name, own in stored.labels.items()}
     rows = sum(map(len, numbers.values()))
     check_size(path, [rows])
     paths = [] if preparation else [path for each in stored.pictures.values() for path in each]
@@ -151,6 +153,7 @@ def load_dataset(
 
     empty = sorted(set(stored.class_folders) - set(classes))
     notes = [*stored.left_out, *left_out(f"{len(empty):,} folder(s) with no pictures", empty)]
+    notes += _twin_classes(classes)
     is_drawn = looks_like_handwriting(splits[0].images)
     if wants_handwriting or (is_drawn and not fit and not preparation):
         steps = replace(steps, fit="handwriting", channels=steps.channels if preparation else 1)
@@ -373,6 +376,18 @@ def _find_classes(path: Path, stored: Stored) -> list[str]:
     if counts.max() == 1 and not stored.class_folders:
         raise InputError(f"No two images of {path} have the same label. Are those row numbers?")
     return sorted(names, key=int) if is_integer.all() else sorted(names)
+
+
+def _twin_classes(names: Sequence[str]) -> list[str]:
+    """Warns of words that are probably one class, typed in two ways."""
+    by_word: dict[str, list[str]] = {}
+    for name in names:
+        by_word.setdefault(unicodedata.normalize("NFKC", name).lower().rstrip("."), []).append(name)
+    return [
+        f"warning: {' and '.join(map(repr, twins))} count as different classes. Is that a mistake?"
+        for word, twins in by_word.items()
+        if len(twins) > 1 and len(word) > 1
+    ]
 
 
 def _class_numbers(path: Path, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:

@@ -6,6 +6,7 @@ import contextlib
 import csv
 import io
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
@@ -152,10 +153,9 @@ def delimiter_of(text: str) -> str:
 
 def read_table(path: Path) -> list[list[str]]:
     """Reads a narrow table as rows of equal length, without its empty rows and columns."""
-
     with reading(path, TABLE):
         refuse_other_format(path)
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         if "\0" in text:
             raise InputError(f"{path} is not in UTF-8. Save it again as CSV UTF-8.")
         lines = io.StringIO(text)

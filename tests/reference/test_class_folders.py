@@ -247,6 +247,16 @@ def test_a_list_gives_the_labels(tmp_path, header, line):
         assert_labels_match_the_colours(dataset)
 
 
+def test_a_label_that_is_typed_in_two_ways_is_pointed_out(tmp_path):
+    write_listed(tmp_path, "", "{row}.png,{label}")
+    text = (tmp_path / "labels.csv").read_text("utf-8").replace("car", "Car", 1)
+    text = text.replace("train", "e\u0301t\xe9", 1).replace("train", "\xe9t\xe9")
+    (tmp_path / "labels.csv").write_text(text, "utf-8")
+    dataset = load_dataset(tmp_path)
+    assert dataset.class_names == ("Car", "car", "\xe9t\xe9", "猫 [1]")
+    assert "'Car' and 'car' count as different classes" in dataset.left_out[0]
+
+
 def test_lists_give_the_splits(tmp_path):
     write_listed(tmp_path, "", "{row}.png,{label}", "train", "train.csv")
     write_listed(tmp_path, "", "{row}.png,{label}", "test", "test.csv", count=3)
