@@ -28,8 +28,8 @@ figure { display: inline-block; vertical-align: top; margin: 0 .8rem .8rem 0 }
 figcaption { font-size: 13px; white-space: pre-line; overflow-wrap: anywhere }
 .picture { width: 112px } img { width: 112px; display: block } .png { image-rendering: pixelated }
 svg { max-width: 100% } svg text { font-size: 12px; fill: #52606d }
+polyline { fill: none; stroke: #1f6feb; stroke-width: 2 } circle { fill: #1f6feb }
 """
-_COLOURS = ("#1f6feb", "#d9480f", "#2b8a3e")
 _SHOWN_SIDE = 112  # pixels, as in _STYLE
 
 
@@ -81,32 +81,24 @@ def heat_map(names: Sequence[str], counts: np.ndarray) -> Html:
     return _table(lines)
 
 
-def chart(
-    title: str, curves: Mapping[str, Sequence[tuple[float, float]]], form: str = ".3g"
-) -> Html:
-    """Draws up to three curves of (x, y) points. `form` is the format of the y labels."""
-    xs, ys = zip(*(point for points in curves.values() for point in points))
+def chart(title: str, points: Sequence[tuple[float, float]], form: str = ".3g") -> Html:
+    """Draws a curve of (x, y) points. `form` is the format of the y labels."""
+    xs, ys = zip(*points)
     last, low, high = max(xs) or 1, min(ys), max(ys)
-    left, right, bottom, height = 60, 450, 210, 180
+    left, width, bottom, height = 60, 390, 195, 180
     parts = []
     for share in (0, 0.25, 0.5, 0.75, 1):
-        x, y = left + share * (right - left), bottom - share * height
+        x, y = left + share * width, bottom - share * height
         label = format(low + share * (high - low), form)
-        parts.append(f'<path d="M{left} {y}H{right}" stroke="#e8ebee"/>')
+        parts.append(f'<path d="M{left} {y}h{width}" stroke="#e8ebee"/>')
         parts.append(f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{label}</text>')
-        parts.append(f'<text x="{x}" y="230" text-anchor="middle">{share * last:,.0f}</text>')
-    for index, (colour, (name, points)) in enumerate(zip(_COLOURS, curves.items())):
-        places = [
-            (left + x / last * (right - left), bottom - (y - low) / (high - low or 1) * height)
-            for x, y in points
-        ]
-        line = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
-        parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
-        x, y = places[-1]
-        parts.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="{colour}"/>')
-        legend = f'x="{left + 130 * index}" y="16" style="fill:{colour}"'
-        parts.append(f"<text {legend}>{_text(name)}</text>")
-    svg = f'<svg width="470" height="240" viewBox="0 0 470 240" role="img">{"".join(parts)}</svg>'
+        parts.append(f'<text x="{x}" y="215" text-anchor="middle">{share * last:,.0f}</text>')
+    line = ""
+    for step, value in points:
+        x, y = left + step / last * width, bottom - (value - low) / (high - low or 1) * height
+        line += f"{x:.1f},{y:.1f} "
+    parts.append(f'<polyline points="{line}"/><circle cx="{x:.1f}" cy="{y:.1f}" r="3"/>')
+    svg = f'<svg width="470" height="225" viewBox="0 0 470 225" role="img">{"".join(parts)}</svg>'
     return Html(f"<figure><figcaption>{_text(title)}</figcaption>{svg}</figure>")
 
 

@@ -76,8 +76,10 @@ class ModelFolder:
         write_manifest(staging, facts)
         for path in keep_changed_files(self.path, staging):
             say(f"One of our files had been changed, so it is kept as {path}")
-        if checked.findings:
-            say(findings_text(checked.findings, "atc"))
+        # `check` does not know that our pixels are divided by 255.
+        findings = [each for each in checked.findings if "from 0 to 255" not in each.reason]
+        if findings:
+            say(findings_text(findings, "atc"))
 
 
 @contextlib.contextmanager

@@ -20,6 +20,11 @@ from ascend_mnist.runtime.session import open_session
 
 _Result = Any  # a call's output, its losses and its updates
 _LARGE = 2.0**20  # beside which a batch's own statistics hardly count
+_LEAST_PROBABILITY = 1e-7  # Keras's epsilon
+_KEEP_PROBABILITIES = {
+    *("Identity", "Cast", "Reshape", "Squeeze", "Pack"),
+    *("Add", "AddV2", "AddN", "Mean", "Mul", "RealDiv"),
+}
 _MOST_BATCHES = 32  # to measure batch norm on
 _MOST_FEATURES = 8192  # for each image. More could take far more memory than the images do
 
@@ -331,9 +336,10 @@ def _inlined(traced: Any, inputs: list[tf.Tensor]) -> Any:
     return tf.nest.pack_sequence_as(traced.structured_outputs, results)
 
 
-def _logits_of(output: Any, classes: int) -> tf.Tensor:
-    """Takes off a closing softmax, as Keras's own loss does."""
-    shape = getattr(output, "shape", None)
+def _logits_of(result: Any, classes: int) -> tf.Tensor:
+    """Takes off a closing softmax, or else the logarithm of probabilities, as Keras's loss does."""
+    output, *others = tf.nest.flatten(result)
+    shape = None if others else getattr(output, "shape", None)
     if shape is None or shape.rank != 2 or shape.as_list()[1] != classes:
         raise InputError(
             f"The model returns {f'the shape {shape}' if shape is not None else 'no single tensor'}"
@@ -344,7 +350,22 @@ def _logits_of(output: Any, classes: int) -> tf.Tensor:
         last = last.inputs[0].op
     if last.type == "Sigmoid":
         raise InputError("The model ends in a sigmoid. End it in a softmax, or in no activation.")
-    return tf.cast(last.inputs[0] if last.type == "Softmax" else output, tf.float32)
+    logits = tf.cast(last.inputs[0] if last.type == "Softmax" else output, tf.float32)
+    if last.type != "Softmax" and _origins(last) == {"Softmax"}:  # such as a mean of several
+        return tf.log(tf.maximum(logits, _LEAST_PROBABILITY))
+    return logits
+
+
+def _origins(last: tf.Operation) -> set[str]:
+    """Returns the types of the ops whose results `last` only averages or reshapes."""
+    ops, kinds = [last], set()
+    for op in ops:  # which grows as we go
+        if op.type in _KEEP_PROBABILITIES:
+            sources = op.inputs[:1] if op.type in ("Reshape", "Mean") else op.inputs
+            ops += {tensor.op for tensor in sources}.difference(ops)
+        else:
+            kinds.add(op.type)
+    return kinds - {"Const"}
 
 
 def _refuse_keras_layers() -> None:

@@ -135,7 +135,7 @@ def _curves(folder: Path) -> str:
                 for value in event.summary.value:
                     points.get(value.tag, []).append((event.step, value.simple_value))
     return page.joined(
-        page.chart(f"{name}, by step", {name: points[tag]}, form)
+        page.chart(f"{name}, by step", points[tag], form)
         for tag, name, form in (
             ("loss", "Training loss", ".3g"),
             ("validation_accuracy", "Validation accuracy", ".1%"),

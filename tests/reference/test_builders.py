@@ -69,6 +69,12 @@ def with_no_input_layer():
     return keras.Sequential([layers.Flatten(), layers.Dense(10, name="last"), layers.Softmax()])
 
 
+def averaged():
+    x = keras.Input((28, 28, 1))
+    heads = [layers.Dense(10, "softmax", name=name)(layers.Flatten()(x)) for name in "ab"]
+    return keras.Model([x], [layers.Average()(heads)])
+
+
 def recurrent():
     rows = [keras.Input((28, 28, 1)), layers.Reshape((4, 196)), layers.GRU(5, name="gru")]
     return keras.Sequential([*rows, layers.Dense(10, name="last")])
@@ -99,6 +105,7 @@ def with_loaded_weights(make):
         regularised,
         frozen_and_normalised,
         with_no_input_layer,
+        averaged,
         Subclassed,
         adapted,
         pytest.param(recurrent, marks=pytest.mark.slow),
@@ -108,7 +115,7 @@ def test_the_loss_the_gradients_and_the_updates_are_those_of_keras(make):
     """One step of plain SGD at a rate of 1 moves each weight by its gradient."""
     with contextlib.nullcontext() if tf.executing_eagerly() else tf.Graph().as_default():
         theirs = with_loaded_weights(make)
-        from_logits = make not in (frozen_and_normalised, with_no_input_layer)
+        from_logits = make not in (frozen_and_normalised, with_no_input_layer, averaged)
         their_loss = keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits)
         theirs.compile(keras.optimizers.SGD(1.0), their_loss)
         before = theirs.get_weights()
@@ -265,20 +272,25 @@ def build_model(network):
     head = [keras.layers.Flatten(), keras.layers.Dense(10)]
     return keras.Sequential([keras.Input(network.image_shape), frozen, *head])
 """)
-    flags = [
-        "--model",
-        tmp_path / "mine.py",
-        "--recipe",
-        "transfer",
-        "--output_dir",
-        tmp_path / "m",
-    ]
+    flags = ["--model", tmp_path / "mine.py", "--output_dir", tmp_path / "m"]
+    flags += ["--recipe=transfer", "--learning_rate=0.02"]
     progress = call("train", *short_run, *flags).stderr
     assert "Running the frozen layers once, on 1,080 images" in progress
     rows = mnist.train[:120]  # the validation split
     found = evaluate(load(tmp_path / "m" / FROZEN), {"x_img": rows.images / 255}, "prediction")
     assert f"{rows.accuracy(found):.2%}" in progress.split(" 3.00 ")[1]
     assert rows.accuracy(found) > 0.7
+
+
+def test_an_overflow_that_only_unscaled_pixels_cause_gets_no_warning(short_run, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import tensorflow.compat.v1 as tf
+def build(images, network, training):
+    return tf.matmul(tf.square(2 * tf.reshape(images, [-1, 784])), tf.get_variable("k", [784, 10]))
+""")
+    flags = ["--model", tmp_path / "mine.py", "--output_dir", tmp_path / "m"]
+    assert "65,504" not in call("train", *short_run, *flags).stderr
+    assert "65,504" in call("check", tmp_path / "m" / FROZEN).stdout
 
 
 @pytest.mark.parametrize("exaggeration", [0.3, 1, 5])
