@@ -74,7 +74,6 @@ def _infer_with_tensorflow(flags: argparse.Namespace) -> None:
         latency = infer_folder(model, runner, feeding, flags.output_dir, "infer", show)
     simulated = ", with float16 simulated" if flags.float16 else ""
     print(f"Ran {feeding.folder.record} on: {runner.device_used}{simulated}")
-    del runner  # it holds a copy of the weights
     print_preprocessing(feeding)
     print(f"{latency}\nOutputs: {flags.output_dir}")
     if len(model.graph.outputs) > 1:
