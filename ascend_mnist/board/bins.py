@@ -282,8 +282,8 @@ def open_feeding(
     Their size never does: four uint8 images are as long as one float32 image.
     """
     recover_folder(folder)
-    has_record = read_record(folder) is not None
-    files = open_inputs(folder) if has_record else _unrecorded(folder, inputs, encoding, batch_size)
+    own = read_record(folder)
+    files = open_inputs(folder, own) if own else _unrecorded(folder, inputs, encoding, batch_size)
     record, names = files.record, [spec.name for spec in inputs]
     if encoding.dtype not in (None, *record.dtypes) or batch_size not in (None, record.batch_size):
         raise InputError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,8 @@ import numpy as np
 from ascend_mnist.board.folders import (
     Record,
     Show,
-    read_record,
     read_record_file,
     record_path,
-    rewrite_record,
     show_nothing,
 )
 from ascend_mnist.board.outputs import Output, find_outputs, paired_outputs
@@ -128,24 +126,18 @@ def compare_folders(
         )
     for index, (wanted, got) in enumerate(paired_outputs(expected, actual, dtype, inputs)):
         show(f"Comparing output {index}")
-        columns, float16 = Columns(wanted), simulated[index] if simulated else None
+        blocks = list(wanted) if len(wanted.files) <= wanted.files_at_once else wanted
+        columns, float16 = Columns(blocks), simulated[index] if simulated else None
         rule = Rule.for_float16(columns, float16) if tolerance is None else Rule(columns, tolerance)
         if tolerance is None and float16 and not Rule.for_enough(columns).allows(float16):
             warnings.append(
                 f"In simulation, float16 is not enough for output {index}. "
                 "The precision command shows where the error enters."
             )
-        verdict = rule.verdict(list(map(rule.measure, wanted, got)))
+        verdict = rule.verdict(list(map(rule.measure, blocks, got)))
         outputs.append(ComparedOutput(index, wanted, got.dtype, columns, verdict))
     accuracy = None if classes is None else _accuracy(outputs[0], classes, inputs)
     return Comparison(outputs, warnings, accuracy)
-
-
-def record_float16(expected_dir: Path, simulated: Comparison) -> None:
-    """Stores the simulation's error in the record of the float32 outputs."""
-    record = read_record(expected_dir)
-    if record:
-        rewrite_record(expected_dir, replace(record, float16=simulated.float16))
 
 
 def _read_labels(path: Path) -> tuple[np.ndarray, Record | None]:

@@ -111,6 +111,12 @@ def byte_count(dtype: str, shape: Sequence[int]) -> int:
     return int(np.prod(shape, dtype=float)) * np.dtype(dtype).itemsize
 
 
+def read_bytes(path: str | Path) -> bytes:
+    """Reads a file in a third of pathlib's time, which counts in a folder of 10,000."""
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
 def read_record(folder: Path) -> Record | None:
     return read_record_file(record_path(folder))
 
@@ -173,21 +179,13 @@ def _can_apply(steps: Normalisation | None, dtype: str, shape: list[int]) -> boo
     return shape[3:] in ([1], [3]) and counts <= {1, shape[3]} and 0 not in steps.std
 
 
-def _write_record(path: Path, record: Record) -> None:
-    preprocessing = [each and asdict(each) for each in record.preprocessing]
-    nested = {"preprocessing": preprocessing, "float16": list(map(asdict, record.float16))}
-    records.write_record(path, {**vars(record), **nested}, _VERSION)
-
-
-def rewrite_record(folder: Path, record: Record) -> None:
-    """Replaces the record of a folder that this command has just written."""
-
-    def is_same_run(path: Path) -> bool:
-        earlier = read_record_file(path)
-        return earlier is not None and earlier.checksums == record.checksums
-
-    with replace_file(record_path(folder), is_same_run) as partial:
-        _write_record(partial, record)
+def record_float16(folder: Path, errors: list[Float16Error]) -> None:
+    """Adds the simulation's errors to the record that this command has just written."""
+    path = record_path(folder)
+    written = read_bytes(path)
+    with replace_file(path, lambda earlier: read_bytes(earlier) == written) as partial:
+        fields = {**json.loads(written), "float16": list(map(asdict, errors))}
+        records.write_record(partial, fields, _VERSION)
 
 
 def write_folder(
@@ -210,7 +208,8 @@ def write_folder(
                 file.write(content)
             checksums[name] = zlib.crc32(content)
         record = replace(describe(), files=list(checksums), checksums=list(checksums.values()))
-        _write_record(record_path(new), record)
+        steps = [each and asdict(each) for each in record.preprocessing]
+        records.write_record(record_path(new), {**vars(record), "preprocessing": steps}, _VERSION)
         if record.aipp_config():
             aipp_path(new).write_text(record.aipp_config(), encoding="utf-8")
     return record
@@ -228,7 +227,7 @@ def _own_files(folder: Path, verb: str) -> Iterator[Path]:
     checksums = dict(zip(record.files, record.checksums))  # format 1 has none
     for name in record.files:
         path = folder / name
-        if path.is_file() and checksums.get(name) in (None, zlib.crc32(path.read_bytes())):
+        if path.is_file() and checksums.get(name) in (None, zlib.crc32(read_bytes(path))):
             yield path
 
 
@@ -243,22 +242,22 @@ class BinFolder:
         """Returns an array for each input, as its file holds it."""
         record = self.record
         return [
-            np.frombuffer((self.path / file).read_bytes(), dtype).reshape(shape)
+            np.frombuffer(read_bytes(f"{self.path}/{file}"), dtype).reshape(shape)
             for file, dtype, shape in zip(record.files_of(batch), record.dtypes, record.shapes)
         ]
 
 
-def open_inputs(folder: Path) -> BinFolder:
+def open_inputs(folder: Path, record: Record | None = None) -> BinFolder:
     """Opens the inputs that `bins` wrote, and checks them against their record."""
     recover_folder(folder)
-    path, record = record_path(folder), read_record(folder)
+    path, record = record_path(folder), record or read_record(folder)
     advice = "Copy the folder again with its .json, or write a new one with bins."
     if record is None:
         raise InputError(f"{folder} has no record beside it, so its type is unknown. {advice}")
     if record.written_by != "bins":
         raise InputError(f"{folder} holds the outputs of {record.written_by}, not inputs.")
-    subfolders = set(map(os.path.dirname, record.files_of(0)))
-    names = (name for name in files_under(folder) if os.path.dirname(name) in subfolders)
+    subfolders = {name.rpartition("/")[0] for name in record.files_of(0)}
+    names = (name for name in files_under(folder) if name.rpartition("/")[0] in subfolders)
     present = {name for name in names if name.endswith(".bin")}
     missing, unlisted = set(record.files) - present, present - set(record.files)
     if missing:

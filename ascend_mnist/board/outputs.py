@@ -10,7 +10,7 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from ascend_mnist.board.folders import Record, byte_count, read_record
+from ascend_mnist.board.folders import Record, byte_count, read_bytes, read_record
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.files.writing import files_under, recover_folder
 
@@ -27,7 +27,7 @@ class Output:
 
     name: str | None  # in the graph
     inputs: list[str]  # the name of each file's input, without .bin
-    files: list[Path]
+    files: list[str]
     dtype: str
     file_shape: tuple[int, ...]  # its first size is the number of rows in a file
     rows: int  # without padding
@@ -43,7 +43,7 @@ class Output:
     def read(self, indexes: Sequence[int]) -> np.ndarray:
         """Returns the rows of these files, in ascending order and without padding."""
         size = byte_count(self.dtype, self.file_shape)
-        content = b"".join(self.files[index].read_bytes()[:size] for index in indexes)
+        content = b"".join(read_bytes(self.files[index])[:size] for index in indexes)
         block = np.frombuffer(content, self.dtype).reshape(-1, *self.file_shape[1:])
         padding = max(0, (indexes[-1] + 1) * self.file_shape[0] - self.rows)
         return block[: len(block) - padding]
@@ -59,7 +59,7 @@ class Output:
 @dataclass(frozen=True)
 class OutputFolder:
     path: Path
-    files: dict[tuple[int, str], Path]  # by the output's index and the input's name
+    files: dict[tuple[int, str], str]  # by the output's index and the input's name
     record: Record | None
 
     def outputs(self, record: Record) -> list[Output]:
@@ -102,9 +102,9 @@ def find_outputs(folder: Path) -> OutputFolder:
         raise InputError(f"{folder} holds several runs. Name the one to compare:{listed}{loose}")
     folder = folder / runs[0]
 
-    files: dict[tuple[int, str], Path] = {}
+    files: dict[tuple[int, str], str] = {}
     for match in filter(None, map(_NAME.fullmatch, sorted(names))):
-        key, path = (int(match[2] or 0), match[1] or match[3]), folder / match[0]
+        key, path = (int(match[2] or 0), match[1] or match[3]), f"{folder}/{match[0]}"
         if files.setdefault(key, path) is not path:
             raise InputError(f"{files[key]} and {path} answer the same input. Keep one run.")
     record = read_record(folder)
@@ -172,7 +172,7 @@ def _record_from_sizes(
     return Record("", batch_size, rows, [dtype or "float32"] * len(shapes), shapes)
 
 
-def _dtype_of(files: list[Path], dtype: str, shape: tuple[int, ...]) -> str:
+def _dtype_of(files: list[str], dtype: str, shape: tuple[int, ...]) -> str:
     """Returns the type in which these files hold an output: `dtype`, or its other width."""
     sizes = list(map(os.path.getsize, files))
     size = max(sizes)

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascend_mnist.board.folders import open_inputs, run_folder
+from ascend_mnist.board.folders import open_inputs, record_float16, run_folder
 from ascend_mnist.board.om import is_om, opened_om
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import add_device_flags, local_path
@@ -89,7 +89,6 @@ def _infer_with_tensorflow(flags: argparse.Namespace) -> None:
 
 def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
     """Records float16's error, from which `compare` takes its limits."""
-    from ascend_mnist.board.comparison import record_float16
     from ascend_mnist.board.outputs import read_outputs
     from ascend_mnist.board.precision import simulate
 
@@ -100,7 +99,7 @@ def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
     except CommandError as error:
         report(f"Note: no float16 simulation is recorded for compare. {error}")
     else:
-        record_float16(folder, simulated)
+        record_float16(folder, simulated.float16)
 
 
 def _infer_on_board(flags: argparse.Namespace) -> None:

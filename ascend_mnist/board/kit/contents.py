@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Mapping, Sequence
 import numpy as np
 
 from ascend_mnist.board.bins import Feeding, open_feeding, write_inputs
-from ascend_mnist.board.comparison import Comparison, record_float16
-from ascend_mnist.board.folders import aipp_path
+from ascend_mnist.board.comparison import Comparison
+from ascend_mnist.board.folders import aipp_path, record_float16
 from ascend_mnist.board.frozen import freeze
 from ascend_mnist.board.interface import Interface, find_classifier, read_class_names, score_count
 from ascend_mnist.board.kit import record
@@ -85,7 +85,7 @@ class KitWriter:
             self.notes.append(f"run.sh compares only the tensors in front of NMS: {ends}")
         study = study_precision(compared, feeding, expected, self.chip, "kit", self.show)
         keep, simulated = study.for_chip()
-        record_float16(expected, simulated)
+        record_float16(expected, simulated.float16)
         if keep:
             (folder / record.KEEP_DTYPE).write_text(keep_file_text(keep), encoding="utf-8")
         changed_classes = study.warnings if interface.classifier else []
@@ -101,8 +101,7 @@ class KitWriter:
             [outputs.index(name) for name in compared.graph.outputs],
         )
         layers = list_layers(self.model.with_shapes(feeding.shapes).graph, self.chip)
-        title = f"The kit {self.request.output_dir.resolve().name}"
-        write_page(folder, title, kit, self.warnings, simulated, layer_table(layers, study, keep))
+        write_page(folder, kit, self.warnings, simulated, layer_table(layers, study, keep))
         shutil.copyfile(self.model.path, folder / record.GRAPH)
         _copy_programs(folder)
         record.write_kit_record(folder, kit)

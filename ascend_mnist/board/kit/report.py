@@ -42,7 +42,6 @@ _VERSION = re.compile(r"^\w*version *= *\[?([\w.:-]+)", re.IGNORECASE | re.MULTI
 
 def write_page(
     folder: Path,
-    title: str,
     kit: KitRecord,
     findings: Sequence[Finding],
     float16: Comparison,
@@ -51,16 +50,18 @@ def write_page(
     """Writes report.html into a kit that has its expected outputs."""
     rows = [(each.level, "\n".join(each.nodes[:3]), each.reason, each.advice) for each in findings]
     sections = {
-        "Model": page.table([], _summary(kit)),
+        "Model": page.table([], _summary(kit.interface)),
+        "Pictures, as the model sees them": _samples(folder, kit.interface),
         "On the board": _slot("result", page.paragraph(_NOT_RUN)),
         "Findings": page.table(["Level", "At", "Problem", "What to do"], rows)
         if rows
         else page.paragraph(f"There are none for {kit.soc_version}."),
-        "Pictures, as the model sees them": _samples(folder, kit.interface),
         "Simulated float16 against float32": page.table([], [[float16]]),
         "Layers": layers,
     }
-    (folder / record.PAGE).write_text(page.page(title, sections), encoding="utf-8")
+    (folder / record.PAGE).write_text(
+        page.page(f"Kit for {kit.soc_version}", sections), encoding="utf-8"
+    )
 
 
 def layer_table(layers: Sequence[Layer], precision: Precision, keep: Sequence[str]) -> Html:
@@ -108,10 +109,8 @@ def software_versions() -> dict[str, str]:
     return {"CANN": _cann_version(), "Python": python}
 
 
-def _summary(kit: KitRecord) -> list[tuple[str, str]]:
-    interface = kit.interface
+def _summary(interface: Interface) -> list[tuple[str, str]]:
     rows = [
-        ("Chip", kit.soc_version),
         ("Inputs", "\n".join(map(str, interface.inputs))),
         ("Outputs", "\n".join(map(str, interface.outputs))),
         ("Batch size", " or ".join(map(str, interface.batch_sizes))),
