@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.control_flow import nesting_depths
 from ascend_mnist.graph.feeders import input_tensors
-from ascend_mnist.graph.graph import Graph
+from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
 from ascend_mnist.graph.nodes import (
     attribute,
@@ -133,16 +133,18 @@ class ForwardPass:
         rivals = [name for name in ends if not self.labels(name)]
         if len(rivals) != 1 or rivals[0] in self.scores:
             return None
-        before = graph.ancestors(rivals)
+        (end,), before = rivals, graph.ancestors(rivals)
+        others = self._predictions() - before
         if not self.optimiser and ends == rivals:
-            is_whole = (before | self.scores).issuperset(self._predictions())
-            return rivals[0] if is_whole else None
-        # A softmax of the logits that the cross-entropy trains is that loss's prediction.
-        end = graph.source(rivals[0])
+            return None if others else end
+        # Beside a loss, it must be a softmax of the trained logits, and the only head.
+        last = graph.source(end)
         losses = (node for node in graph if "CrossEntropy" in node.op)
         logits = {graph.source(node.input[0], ("Identity", "Reshape")).name for node in losses}
-        is_trained = end.op == "Softmax" and graph.source(end.input[0]).name in logits
-        return rivals[0] if is_trained and self._layers & self._in_use() <= before else None
+        is_trained = last.op == "Softmax" and graph.source(last.input[0]).name in logits
+        heads = [n for n in others if graph[n].op != "ArgMax" and self.needs(n) == self.needs(end)]
+        has_all_layers = self._layers & self._in_use() <= before
+        return end if is_trained and has_all_layers and not heads else None
 
     def candidates(self) -> list[str]:
         """Lists the nodes that may be predictions, and after them the losses and statistics."""
@@ -205,31 +207,38 @@ class ForwardPass:
         graph, in_use = self.graph, self._in_use()
         hidden = graph.ancestors(e for n in self._layers & in_use for e in data_inputs(graph[n]))
         last = (self.predicted & in_use) - hidden
-        found = {name for name in last if not self._is_unfinished(graph[name])}
+        found = {
+            name
+            for name in last | self._in_front_of_critics()
+            if not self._is_unfinished(graph[name])
+        }
         joins = last - self._layers
         for node in self._nodes(self.predicted):
             operands = self._operands(node)
             is_error = node.op in _DIFFERENCES and bool(operands - self.predicted)
             if is_error or (node.name in joins and len(operands) > 1):
                 found |= {n for n in operands if is_error or not self._is_unfinished(graph[n])}
-        found |= self._inputs_of_critics()
         depths = nesting_depths(graph)
         return {name for name in (found & self.predicted) - self.scores if not depths[name]}
 
-    def _inputs_of_critics(self) -> set[str]:
-        """Finds what a GAN's discriminator reads in place of the real data."""
+    def _in_front_of_critics(self) -> set[str]:
+        """Finds the end of a generator, whose result a second network judges.
+
+        A GAN's discriminator and a perceptual loss both apply their first layer to real data too.
+        """
 
         def weights(node: tf.NodeDef) -> str:
             return str(self.graph.source(node.input[-1], ("Identity", "ReadVariableOp")).name)
 
+        def until_layers(name: str) -> set[str]:
+            return set() if name in self._layers else self._operands(self.graph[name])
+
         layers = self._nodes(self._layers)
         first = {weights(n): n.name for n in layers if not self._operands(n) & self.predicted}
-        return {
-            operand
-            for node in layers
-            if weights(node) in first and self.needs(node.name) != self.needs(first[weights(node)])
-            for operand in self._operands(node)
-        }
+        # An unrolled RNN also applies its first layer again, but to that layer's own result.
+        own = {key: self.graph.descendants([name]) for key, name in first.items()}
+        again = [n for n in layers if weights(n) in own and n.name not in own[weights(n)]]
+        return reachable((name for node in again for name in self._operands(node)), until_layers)
 
     def _is_unfinished(self, node: tf.NodeDef) -> bool:
         """Returns whether the node is a step inside a layer, a loss or one Python function."""

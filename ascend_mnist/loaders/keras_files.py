@@ -83,10 +83,13 @@ def _load(stored: StoredModel) -> Any:
         while isinstance(causes[-1].__context__, Exception):
             causes.append(causes[-1].__context__)
         ours = next((cause for cause in causes if isinstance(cause, CommandError)), None)
+        reader = getattr(keras, "__version__", "2")
+        advice = f"Install the Keras that wrote it, if this one is older. {LIVE_MODEL}"
+        if reader == stored.version:
+            advice = 'Build it again in Python, and call ascend_mnist.fix(model, "model.pb").'
         raise ours or InputError(
-            f"Keras {getattr(keras, '__version__', 2)} cannot load {stored.path}, which Keras "
-            f"{stored.version} wrote: {first_line(causes[-1])}\n"
-            f"Install the Keras that wrote it, if this one is older. {LIVE_MODEL}"
+            f"Keras {reader} cannot load {stored.path}, which Keras {stored.version} wrote: "
+            f"{first_line(causes[-1])}\n{advice}"
         ) from None
 
 
@@ -254,6 +257,9 @@ def _in_stored_order(keras: Any, stored: StoredModel) -> type:
         def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
             positions = {layer["name"]: index for index, layer in enumerate(config["layers"])}
             _name_op_modules(config, stored)
+            # From an .h5, Keras decodes the ... of x[..., 0] twice, and fails.
+            ellipsis = {"class_name": "__ellipsis__", "config": {}}
+            config = tf.nest.map_structure(lambda x: ellipsis if x is ... else x, config)
             model = keras.Model.from_config(config, custom_objects)
             for layers in (model._operations, model._layers):
                 layers[:] = sorted(layers, key=lambda layer: positions.get(layer.name, -1))

@@ -178,6 +178,19 @@ def adversarial():
     return tf.reduce_mean(tf.matmul(rows("real"), critic) - tf.matmul(y, critic))
 
 
+def perceptual():
+    x, features = rows("x"), tf.Variable(weights(4, 2), trainable=False)
+    y = tf.tanh(layer(x), "y")
+    return mse(tf.matmul(y - 0.5, features), tf.matmul(x - 0.5, features))
+
+
+def a_softmax_and_a_box():
+    logits = layer(rows("x"))
+    tf.nn.softmax(logits)
+    loss = tf.nn.softmax_cross_entropy_with_logits_v2(rows("classes"), logits)
+    return tf.reduce_mean(loss) + mse(tf.exp(logits, "y"), rows("corners"))
+
+
 def backpropagation_by_hand():
     x, first, second = rows("x"), tf.Variable(weights(4, 5)), tf.Variable(weights(5, 4))
     hidden = tf.nn.relu(tf.matmul(x, first))
@@ -201,6 +214,8 @@ def two_ends():
         (denoiser, "x"),
         (smooth_loss, "x"),
         (adversarial, "x"),
+        (perceptual, "x"),
+        (a_softmax_and_a_box, "x"),
         (backpropagation_by_hand, "x"),
         (loss_for_each_row, "x"),
         (lambda: with_a_statistic(axis=1), "x"),

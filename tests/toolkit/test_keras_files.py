@@ -152,6 +152,14 @@ def test_keras_3s_own_ops_in_an_h5(tmp_path):
 
 
 @needs_keras_3
+def test_resnets_preprocessing_in_a_keras_3_h5(tmp_path):
+    keras = keras_of(3)
+    x = keras.Input((5, 3))
+    model = keras.Model(x, keras.applications.resnet50.preprocess_input(x)[:, 1::2])
+    assert_close(fixed(save_keras(model, tmp_path, "h5"), tmp_path)(X), model(X))
+
+
+@needs_keras_3
 def test_keras_3s_own_int8_file(tmp_path):
     model = small_model(3)
     model.quantize("int8")
