@@ -21,7 +21,7 @@ from tests.graphs import batch_norm, build, build_whole, conv, evaluate, load, s
 from tests.helpers import ROOT, call, doc_blocks, doc_commands, start
 from tests.toolkit.fixing import scalar, suggested_flags
 
-PAGE = "docs/your-own-model.md"
+PAGE = "docs/your-model.md"
 
 
 def process_state():
@@ -167,6 +167,7 @@ def test_the_pages_commands_work(tmp_path, monkeypatch):
     build_whole(training)
     model = tf2.keras.Sequential([tf2.keras.Input([4]), tf2.keras.layers.Dense(2)])
     model.save("model.h5")
+    np.savez("rows.npz", x=weights(5, 4))
     for line in doc_commands(PAGE):
         call(*shlex.split(line)[1:])
     assert evaluate(
