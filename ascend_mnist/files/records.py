@@ -16,7 +16,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Callable, Dict
 
 from ascend_mnist.errors import InputError
@@ -91,7 +91,7 @@ def is_inside(name: Any) -> bool:
     """Whether a file name stays within its folder."""
     if not isinstance(name, str):
         return False
-    parts = PurePosixPath(name).parts
+    parts = set(name.split("/")) - {"", "."}
     return bool(parts) and not name.startswith("/") and ".." not in parts
 
 

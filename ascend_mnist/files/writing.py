@@ -192,8 +192,10 @@ def _split(path: str, own: Container[str]) -> tuple[list[str], list[str]]:
 
 
 def _files(folder: str | Path) -> list[str]:
-    leaves = _split(str(folder), ())[1] if os.path.isdir(folder) else []
-    return [path for path in leaves if not _is_folder(path)]
+    files = []
+    for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
+        files += _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
+    return files
 
 
 def _upwards(path: str) -> list[str]:
