@@ -17,6 +17,7 @@ from ascend_mnist.graph.nodes import (
     data_inputs,
     dtype_of,
     new_const,
+    new_node,
     with_inputs,
 )
 from ascend_mnist.graph.ops import ADDS, GATHERS, LAYERS, MOVES, SELECTS, SHAPE_READERS
@@ -147,8 +148,8 @@ def _mask_in(graph: Graph, node: tf.NodeDef) -> ScoreMask | None:
     elif node.op in (*ADDS, "Sub"):
         a, b = data_inputs(node)
         for scores, term in [(a, b)] if node.op == "Sub" else [(a, b), (b, a)]:
-            k, number, nodes = _as_multiple(graph, term)
-            found.append(ScoreMask(scores, k, -number if node.op == "Sub" else number, term, nodes))
+            k, number, nodes = _as_multiple(graph, term, sign=-1 if node.op == "Sub" else 1)
+            found.append(ScoreMask(scores, k, number, term, nodes))
     return next((mask for mask in found if -np.inf < mask.number < -FLOAT16_MAX), None)
 
 
@@ -164,24 +165,29 @@ def _filled_with(graph: Graph, tensor: str) -> float:
     return 1.0 if node.op == "OnesLike" else np.nan
 
 
-def _as_multiple(graph: Graph, tensor: str) -> tuple[str, float, list[tf.NodeDef]]:
-    """Reads a tensor as k * number. Returns k, the number or NaN, and new nodes that make k."""
+def _as_multiple(graph: Graph, tensor: str, sign: int) -> tuple[str, float, list[tf.NodeDef]]:
+    """Reads sign * tensor as k * number. Returns k, the number or NaN, and nodes that make k."""
     node, value = graph[tensor], graph.constant(tensor)
     name = graph.unused_name(f"{node.name}/hidden")
     if value is not None and value.dtype.kind == "f":
         numbers = np.unique(value[value != 0])
         if numbers.size == 1:
-            return name, float(numbers[0]), [new_const(name, (value != 0).astype(value.dtype))]
+            hidden = new_const(name, (value != 0).astype(value.dtype))
+            return name, sign * float(numbers[0]), [hidden]
     if node.op in MOVES:
-        k, number, nodes = _as_multiple(graph, node.input[0])
+        k, number, nodes = _as_multiple(graph, node.input[0], sign)
         copy = with_inputs(node, [k, *node.input[1:]])
         copy.name = name
         return name, number, [*nodes, copy]
     if node.op == "Mul":
         a, b = data_inputs(node)
         for k, factor in ((a, graph.constant(b)), (b, graph.constant(a))):
-            if factor is not None and factor.ndim == 0 and factor.dtype.kind == "f":
-                return k, float(factor), []
+            if factor is None or factor.ndim or factor.dtype.kind != "f":
+                continue
+            if sign * factor > 0 and graph[k].op == "Sub":  # (m - 1) * 1e9 is (1 - m) * -1e9
+                swapped = new_node("Sub", name, data_inputs(graph[k])[::-1], T=node.attr["T"])
+                return name, -sign * float(factor), [swapped]
+            return k, sign * float(factor), []
     return tensor, np.nan, []
 
 
@@ -200,5 +206,6 @@ def _has_no_fractions(graph: Graph, mask: ScoreMask) -> bool:
             return not tf.as_dtype(attribute(node, "SrcT").type).is_floating
         return bool(operands(node.name)) or _filled_with(graph, node.name) % 1 == 0
 
-    starts = mask.nodes[0].input[:1] if mask.nodes else [mask.hidden]
+    starts = data_inputs(mask.nodes[0]) if mask.nodes else [mask.hidden]
+    starts = starts[:1] if mask.nodes and mask.nodes[0].op in MOVES else starts
     return all(is_integer(graph[name]) for name in reachable(starts, operands))

@@ -186,6 +186,8 @@ MASKS = {
     "select the other way": lambda x, m: tf.where(m < 1, tf.ones_like(x) * -(2.0**32), x),
     "added": lambda x, m: x + hidden(m > 0) * -1e9,
     "subtracted": lambda x, m: x - 1e10 * hidden(m > 0),
+    "minus 1": lambda x, m: x + (tf.cast(m, tf.float32) - 1) * 1e10,
+    "minus 1, and moved": lambda x, m: x + ((tf.cast(m[:, 0], tf.float32) - 1) * 1e9)[:, None],
     "as in BERT": lambda x, m: x + (hidden(m[:, 0]) * LOWEST)[:, None],
     "as in DistilBERT": lambda x, m: x - 1e30 * hidden(m) + 1e-9,
     "two in one": lambda x, m: tf.maximum(hidden(m), CAUSAL) * -1e9 + x,
@@ -228,6 +230,7 @@ def test_a_mask_is_clamped_and_changes_nothing(name):
     ("masked", "reason"),
     [
         (lambda x, m: x + tf.sigmoid(x) * -1e30, "may hold fractions"),
+        (lambda x, m: x + (tf.sigmoid(x) - 1) * 1e30, "may hold fractions"),
         (lambda x, m: MASKS["select"](x + CAUSAL * -1e9, m), "another mask"),
         (lambda x, m: MASKS["select"](tf.abs(x) * (x + CAUSAL * -1e9), m), "another mask"),
         (lambda x, m: tf.tanh(MASKS["select"](x, m)), ""),
