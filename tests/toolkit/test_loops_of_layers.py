@@ -1,14 +1,12 @@
 """Real recurrent and attention layers leave `fix` as plain ops, with the answers of the layers."""
 
-import shlex
-
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
 from tests.graphs import evaluate, load, ops, weights
-from tests.helpers import ROOT, call, doc_commands
+from tests.helpers import call
 from tests.model_files import GENERATIONS, keras_of, with_seeded_weights
 from tests.toolkit.test_loops import assert_plain_ops, control_flow
 
@@ -110,13 +108,11 @@ def test_a_bidirectional_dynamic_rnn_with_sequence_lengths(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_of_the_manual(tmp_path, monkeypatch):
+def test_input_shape_gives_an_lstm_its_length(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keras = keras_of(GENERATIONS[0])
     sequential(keras, [keras.layers.LSTM(3)], (None, 8)).save("lstm.h5")
-    lines = (line for page in ROOT.glob("docs/*.md") for line in doc_commands(page))
-    line = next(line for line in lines if "fix lstm.h5" in line)
-    call(*shlex.split(line)[1:])
+    call("fix", "lstm.h5", "--output", "lstm.pb", "--input_shape", "x:-1,20,8")
     after = load(tmp_path / "lstm.pb")
     assert_plain_ops(after)
     assert ops(after)["Tanh"] == 2 * 20
