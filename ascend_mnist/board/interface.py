@@ -47,7 +47,7 @@ class Interface:
         """Whether `compare` can read a class from output 0, which a single logit does not show."""
         classifier, first = self.classifier, self.outputs[0]
         if classifier is None or classifier.output != first.name:
-            return False
+            return is_class_number(first)
         return classifier.gives_probabilities or score_count(first) > 1
 
     def picture_steps(self) -> str:
@@ -124,10 +124,18 @@ def read_class_names(path: Path) -> list[str]:
 
 def score_count(output: TensorSpec) -> int:
     """Returns the length of an output's rows, or 0 if they are not vectors of floats."""
-    sizes = [size for size in (output.shape or ())[1:] if size != 1]
-    if not (output.shape and output.is_float) or len(sizes) > 1:
-        return 0
-    return (sizes[0] or 0) if sizes else 1
+    axes = [size for size in (output.shape or ())[1:] if size != 1]
+    return row_size(output) if output.shape and output.is_float and len(axes) <= 1 else 0
+
+
+def is_class_number(output: TensorSpec) -> bool:
+    """Whether each row is one integer, as after ArgMax."""
+    return output.dtype.startswith("int") and bool(output.shape) and row_size(output) == 1
+
+
+def row_size(tensor: TensorSpec) -> int:
+    """Returns the number of values in one row, or 0 if that is unknown."""
+    return 0 if tensor.shape is None else int(np.prod([size or 0 for size in tensor.shape[1:]]))
 
 
 def answer_text(ranked: Sequence[tuple[str, float]]) -> str:

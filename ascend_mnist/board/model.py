@@ -21,7 +21,7 @@ from ascend_mnist.graph.inputs import (
     with_open_batches_at,
 )
 from ascend_mnist.graph.limits import require_small_constants
-from ascend_mnist.graph.nodes import new_placeholder
+from ascend_mnist.graph.nodes import is_random, new_placeholder
 from ascend_mnist.graph.ops import IDENTITIES, RESHAPES, VARIABLES
 from ascend_mnist.graph.outputs import choose_outputs
 from ascend_mnist.graph.runner import Runner
@@ -67,6 +67,15 @@ class Model:
             return last_op(node.input[0]) if node.op in (*IDENTITIES, *RESHAPES) else str(node.op)
 
         return [name for name in self.graph.outputs if last_op(name) in ("Softmax", "Sigmoid")]
+
+    def require_repeatable(self) -> None:
+        """Refuses a graph with noise, which would be taken for float16's error or a board's."""
+        node = next(filter(is_random, self.graph), None)
+        if node is not None:
+            raise InputError(
+                f"{node.name} is random, so no two runs can be compared. Export the model without "
+                f"the noise, or make it an input: --input_shape {node.name}:SIZES for fix or kit."
+            )
 
     def before_nms(self) -> Model:
         """Cuts a detector in front of its NMS, where the order of boxes has no meaning yet.

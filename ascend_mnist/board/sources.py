@@ -9,6 +9,7 @@ from typing import Sequence
 
 import numpy as np
 
+from ascend_mnist.board.interface import row_size
 from ascend_mnist.errors import InputError
 from ascend_mnist.metadata.description import describe
 from ascend_mnist.metadata.manifest import model_of
@@ -194,11 +195,6 @@ def open_test_split(
         dataset.preparation,
         dataset.left_out,
     )
-
-
-def row_size(tensor: TensorSpec) -> int:
-    """Returns the number of values in one row, or 0 if that is unknown."""
-    return 0 if tensor.shape is None else int(np.prod([size or 0 for size in tensor.shape[1:]]))
 
 
 def preparation_for(

@@ -93,6 +93,7 @@ def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
     from ascend_mnist.board.precision import simulate
 
     try:
+        model.require_repeatable()
         with progress() as show:
             expected = read_outputs(folder)
             simulated = simulate(model, feeding, expected, (), _MOST_SIMULATED_BATCHES, show)

@@ -97,7 +97,7 @@ def _print_kit(result: KitReport, chip: str) -> None:
     if interface.picture_steps():
         print(f"Pictures: {interface.picture_steps()}")
     if result.keep:
-        print(f"Plain float16 is not enough, so these stay in float32: {', '.join(result.keep)}")
+        print(f"Plain float16 is not enough, so {len(result.keep):,} node(s) stay in float32.")
     if result.accuracy is not None:
         print(f"Accuracy on the CPU: {result.accuracy:.2%}")
     print(f"Wrote a kit for {chip}, with {result.rows:,} input(s), to {folder}")

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ascend_mnist.board import loaded
-from ascend_mnist.board.interface import Interface, read_class_names, score_count
+from ascend_mnist.board.interface import Interface, read_class_names, row_size, score_count
 from ascend_mnist.board.kit import record
 from ascend_mnist.board.loaded import Backend, LoadedModel
 from ascend_mnist.board.om import call_om, is_om, opened_om
-from ascend_mnist.board.sources import preparation_for, row_size
+from ascend_mnist.board.sources import preparation_for
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.commands.answers import add_answer_flags, picture_paths, print_answers
 from ascend_mnist.commands.command import new_parser, progress, report

@@ -124,7 +124,7 @@ def test_a_wrong_board_fails_and_says_why(kit, run_here, settings, reason):
 def test_a_failed_conversion_is_reported_without_the_home_folder(kit, run_here, monkeypatch):
     monkeypatch.setenv("STANDIN_FAILS_LATE", "1")
     run_here(kit, status=1)
-    assert "E20001" in Path("report.txt").read_text()
+    assert re.search("E20001.*What to do", Path("report.txt").read_text(), re.DOTALL)
     shutil.rmtree(Path.home() / "Ascend")
     assert str(Path.home()) in run_here(kit, status=1)
     assert "~/Ascend/cann/set_env.sh" in Path("report.txt").read_text()
@@ -280,6 +280,26 @@ def test_an_overflow_on_made_up_pixels_is_no_warning_where_the_real_ones_are_sma
 
     assert "65,504" in call("check", save(build(function, [1, 6, 8, 3]), tmp_path / "g.pb")).stdout
     kit_of(function, weights(4, 6, 8, 3), tmp_path, *CHIP, "--strict")
+
+
+def test_a_model_that_gives_class_numbers_gets_its_accuracy(tmp_path, run_here):
+    graph = save(build(lambda x: tf.argmax(x, 1), [None, 3]), tmp_path / "g.pb")
+    source = {"x": np.eye(3)[[0, 1, 2, 2]], "labels": [0, 1, 1, 2]}
+    keywords = {"soc_version": "Ascend310B4", "source": source, "class_names": list("abc")}
+    assert ascend_mnist.kit(graph, tmp_path / "kit", **keywords).accuracy == 0.75
+    assert "expected 75.00%, actual 75.00%" in run_here(tmp_path / "kit")
+
+
+def test_noise_is_not_taken_for_float16s_error(tmp_path):
+    def function(x):
+        return x + tf.random.normal([1, 3], name="noise")
+
+    refusal = kit_of(function, weights(2, 3), tmp_path, status=2).stderr
+    (noise,) = re.findall(r"--input_shape (\S+):SIZES", refusal)
+    source = {"x": weights(2, 3), noise: weights(2, 3)}
+    keywords = {"soc_version": "Ascend310B4", "source": source, "input_shape": f"{noise}:1,3"}
+    result = ascend_mnist.kit(tmp_path / "g.pb", tmp_path / "kit", **keywords)
+    assert len(result.interface.inputs) == 2
 
 
 def test_an_om_with_a_dynamic_size_is_explained(kit, run_here):

@@ -15,7 +15,13 @@ from ascend_mnist.board.bins import Feeding, open_feeding, write_inputs
 from ascend_mnist.board.comparison import Comparison
 from ascend_mnist.board.folders import aipp_path, record_float16
 from ascend_mnist.board.frozen import freeze
-from ascend_mnist.board.interface import Interface, find_classifier, read_class_names, score_count
+from ascend_mnist.board.interface import (
+    Interface,
+    find_classifier,
+    is_class_number,
+    read_class_names,
+    score_count,
+)
 from ascend_mnist.board.kit import record
 from ascend_mnist.board.kit.record import KitRecord
 from ascend_mnist.board.kit.report import layer_table, write_page
@@ -74,6 +80,7 @@ class KitWriter:
         if compared is not self.model and not self.model.has_fixed_outputs():
             self._cut_at(compared.graph.outputs)
             compared = self.model
+        compared.require_repeatable()
         source = self._open_source()
         feeding = self._write_inputs(source)
         self._check(feeding)
@@ -154,7 +161,7 @@ class KitWriter:
         self.notes += source.left_out
 
         outputs, names = self.checked.outputs, known or source.class_names
-        if not names or find_classifier(outputs, names):
+        if not names or find_classifier(outputs, names) or is_class_number(outputs[0]):
             return replace(source, class_names=names)
         if known and len(outputs) == 1 and score_count(outputs[0]):
             raise InputError(f"There are {len(known):,} class names for the output {outputs[0]}.")
