@@ -60,9 +60,9 @@ def paragraph(text: str) -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
-    """A cell that is a number, or text such as 99.1%, is aligned to the right."""
+    """Under a header, a cell that is a number, or text such as 99.1%, is aligned to the right."""
     lines = ["".join(f"<th>{_text(name)}</th>" for name in header)] if header else []
-    lines += ["".join(map(_cell, row)) for row in rows]
+    lines += ["".join(_cell(value, bool(header)) for value in row) for row in rows]
     return _table(lines)
 
 
@@ -123,9 +123,9 @@ def _table(lines: Iterable[str]) -> Html:
     return Html(f'<div class="scroll"><table>\n{rows}\n</table></div>')
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, aligns: bool) -> str:
     text = f"{value:,}" if type(value) is int else value
-    is_number = str(text).strip("%").replace(",", "").replace(".", "").isdigit()
+    is_number = aligns and str(text).strip("%").replace(",", "").replace(".", "").isdigit()
     return f'<td class="number">{_text(text)}</td>' if is_number else f"<td>{_text(text)}</td>"
 
 

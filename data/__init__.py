@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import ascend_mnist
@@ -14,7 +15,7 @@ def load_data(
     flags: argparse.Namespace, photo_size: tuple[int, int] | None
 ) -> ascend_mnist.Dataset:
     """Loads --data. Photos of mixed sizes get `photo_size`, unless --image_size is given."""
-    return ascend_mnist.load_dataset(
+    dataset = ascend_mnist.load_dataset(
         flags.data or Path(__file__).parent,
         flags.image_size,
         labels=flags.labels,
@@ -22,3 +23,4 @@ def load_data(
         fit=flags.fit,
         default_size=photo_size,
     )
+    return dataset if flags.data else replace(dataset, left_out=())  # such as this very file

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from tests.handwriting import photo, stroke
-from tests.helpers import FROZEN, ROOT, run
+from tests.helpers import FROZEN, ROOT, call, run
 
 pytestmark = pytest.mark.every_tensorflow
 USERS_PROGRAM = """
@@ -103,3 +103,26 @@ def test_the_installed_package(clone, mnist, tmp_path, source):
         assert installed("predict", "zero.png").startswith("zero.png: 0 ")
     assert "0 error(s)" in installed("check", f"saved_model/{FROZEN}")
     assert installed("atc", "--dry_run").startswith("atc --framework=3")
+    if source == "wheel":
+        installed("new", "my copy")
+        assert_the_copy_trains_exports_and_converts(work / "my copy", python)
+
+
+def assert_the_copy_trains_exports_and_converts(copy, python):
+    builder = copy / "models/raw.py"
+    builder.write_text(builder.read_text().replace("tf.nn.relu", "tf.nn.elu"))
+    progress = run(python, "train.py", "--recipe=quick", "--epochs=0.1", cwd=copy).stderr
+    assert "Left out" not in progress
+    (copy / "saved_model" / FROZEN).unlink()
+    run("make", "export", cwd=copy)
+    assert b"Elu" in (copy / "saved_model" / FROZEN).read_bytes()
+    converted = run("make", "-s", "atc", "SOC=Ascend310B4", "DRY_RUN=1", cwd=copy).stdout
+    assert "--soc_version=Ascend310B4 --input_shape=x_img:1,28,28,1" in converted
+
+
+def test_new_never_replaces_an_edited_file(tmp_path):
+    for _ in range(2):
+        call("new", tmp_path)
+    (tmp_path / "models/raw.py").write_text("mine")
+    assert "raw.py is in the way" in call("new", tmp_path, status=2).stderr
+    assert (tmp_path / "models/raw.py").read_text() == "mine"

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from pathlib import Path
-from typing import Iterable, Iterator, NamedTuple, Union
+from typing import Iterable, Iterator, NamedTuple, Tuple, Union
 
 import numpy as np
 from PIL import Image, ImageOps
-from PIL.BmpImagePlugin import BmpImageFile
-from PIL.GifImagePlugin import GifImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from ascend_mnist.errors import InputError
 
 Picture = Union[Path, str, Image.Image, np.ndarray]
+Box = Tuple[int, int, int, int]  # left, top, width, height
+_Axis = Tuple[float, float]
 
 MAX_PIXELS = 250_000_000  # above the largest phone sensor
 WHITES = (1, 255, 1023, 4095, 65535)  # fractions or a mask, and 8, 10, 12 or 16 bits
-SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+# EXIF orientations, by how the upright picture's axes are stored.
+_SIDEWAYS, _RIGHT_TO_LEFT, _BOTTOM_TO_TOP = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+_NUDGE = 1e-6  # settles which pixel a point on an edge belongs to
 _ORIENTATION_TAG = 0x0112
-_DECODERS = (PngImageFile, JpegImageFile, BmpImageFile, GifImageFile, PpmImageFile, TiffImageFile)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_LIMIT_LOCK = threading.Lock()
 _SUFFIXES = {
     *(".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"),
     *(".pbm", ".pgm", ".pnm", ".ppm"),
@@ -71,10 +72,6 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
         return
     try:
         with _open_header(picture) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(
-                    f"{picture} is past the limit of {MAX_PIXELS // 10**6} megapixels."
-                )
             yield image
     except InputError:
         raise
@@ -88,11 +85,17 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 def _open_header(path: Path | str) -> Image.Image:
-    """Avoids Image.open, which refuses a phone's largest photos unless a global is changed."""
-    for decoder in _DECODERS:
-        with contextlib.suppress(SyntaxError):  # Pillow's word for "not my format"
-            return decoder(os.fspath(path))
-    return Image.open(path, formats=["WEBP"])
+    """Applies our limit in the place of Pillow's, which refuses a phone's largest photos."""
+    with _LIMIT_LOCK:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+        try:
+            image = Image.open(path, formats=_FORMATS)
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise InputError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels.")
+    return image
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -128,7 +131,7 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
             return height, width
         width, height = image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]
     # A PNG's own getexif decodes the whole picture.
-    is_sideways = Image.Image.getexif(image).get(_ORIENTATION_TAG) in SIDEWAYS
+    is_sideways = Image.Image.getexif(image).get(_ORIENTATION_TAG) in _SIDEWAYS
     return (width, height) if is_sideways else (height, width)
 
 
@@ -141,7 +144,7 @@ def read_picture(picture: Picture, least_side: int) -> Image.Image:
         if image is not picture:
             image.draft(None, (least_side, least_side))  # many times faster than a full decode
         orientation = load_orientation(image)
-        return turned(in_8_bits(image, None, blend_alpha=True), orientation)
+        return _turned(in_8_bits(image, None, blend_alpha=True), orientation)
 
 
 def load_orientation(image: Image.Image) -> int:
@@ -150,7 +153,7 @@ def load_orientation(image: Image.Image) -> int:
     return 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION_TAG, 1)
 
 
-def turned(image: Image.Image, orientation: int) -> Image.Image:
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
     if orientation not in range(2, 9):
         return image
     bare = image.copy()
@@ -240,36 +243,57 @@ def scaled(values: np.ndarray, white: float) -> np.ndarray:
     return pixels
 
 
-def resized(image: Image.Image, size: tuple[int, int], method: str) -> Image.Image:
-    """Resizes to (width, height). "bilinear" and "nearest" sample as `tf.image.resize` does."""
-    if image.size == size:
-        return image
-    if method == "smooth":  # Pillow's bilinear filter widens to average all pixels
-        return image.resize(size, Image.Resampling.BILINEAR)
-    (x_step, y_step), nudge = np.divide(image.size, size), 1e-6
+def resized(
+    image: Image.Image, orientation: int, box: Box, size: tuple[int, int], method: str
+) -> Image.Image:
+    """Resizes the part `box` of the upright picture to (width, height).
+
+    "bilinear" and "nearest" sample as `tf.image.resize` does. They copy only the pixels that they
+    need, since turning or cropping a whole photo takes as long as decoding it.
+    """
+    left, top, width, height = box
+    if method == "smooth" or (width, height) == size:
+        image = _turned(image, orientation)
+        if image.size != (width, height):
+            image = image.crop((left, top, left + width, top + height))
+        return image.resize(size, Image.Resampling.BILINEAR)  # which widens to average all pixels
+    x_step, y_step = width / size[0], height / size[1]
 
     def sample(right: float, down: float) -> Image.Image:
-        """Takes the pixel at each centre of the result, moved by so many of the source's pixels.
-
-        The nudge settles which pixel a centre on an edge belongs to.
-        """
-        matrix = (x_step, 0, right + nudge, 0, y_step, down + nudge)
-        return image.transform(size, Image.Transform.AFFINE, matrix)
+        """Takes the pixel at each centre of the result, moved by so many of the source's pixels."""
+        x, y = (x_step, left + right + _NUDGE), (y_step, top + down + _NUDGE)
+        return _sampled(image, orientation, x, y, size)
 
     def second_weights(length: int, step: float) -> np.ndarray:
         places = (np.arange(length) + 0.5) * step - 0.5
-        weights = places - np.floor(places + nudge)
-        weights[places + nudge < 0] = 1  # the first pixel lies outside the picture
+        weights = places - np.floor(places + _NUDGE)
+        weights[places + _NUDGE < 0] = 1  # the first pixel lies outside the box
         weights[places > round(length * step) - 1] = 0  # the second does
         return weights.astype(np.float32)[:, None]
 
     if method == "nearest":
         return sample(0, 0)
-    # Only these pixels are copied out of the photo. Pillow's own bilinear transform rounds down.
+    # Pillow's own bilinear transform rounds down.
     across, down = second_weights(size[0], x_step), second_weights(size[1], y_step)[:, None]
     across = np.repeat(across, len(image.getbands()), axis=1)  # NumPy is slow on a short last axis
     lines = []
     for y in (-0.5, 0.5):
-        left, right = (np.atleast_3d(np.asarray(sample(x, y), np.float32)) for x in (-0.5, 0.5))
-        lines.append(left + (right - left) * across)
+        first, second = (np.atleast_3d(np.asarray(sample(x, y), np.float32)) for x in (-0.5, 0.5))
+        lines.append(first + (second - first) * across)
     return _from_array(np.rint(lines[0] + (lines[1] - lines[0]) * down).astype(np.uint8))
+
+
+def _sampled(
+    image: Image.Image, orientation: int, x: _Axis, y: _Axis, size: tuple[int, int]
+) -> Image.Image:
+    """Takes a grid of pixels. `x` and `y` are its step and its start in the upright picture."""
+    is_sideways = orientation in _SIDEWAYS
+    width, height = image.size[::-1] if is_sideways else image.size
+    if orientation in _RIGHT_TO_LEFT:
+        x = (-x[0], width - x[1])
+    if orientation in _BOTTOM_TO_TOP:
+        y = (-y[0], height - y[1])
+    if is_sideways:
+        x, y, size = y, x, size[::-1]
+    grid = image.transform(size, Image.Transform.AFFINE, (x[0], 0, x[1], 0, *y))
+    return grid.transpose(Image.Transpose.TRANSPOSE) if is_sideways else grid

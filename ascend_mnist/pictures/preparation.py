@@ -9,14 +9,14 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from ascend_mnist.pictures.decode import Picture
+    from ascend_mnist.pictures.decode import Box, Picture
 
 RESIZES = ("bilinear", "nearest", "smooth")
 FITS = ("stretch", "crop", "letterbox", "handwriting")
@@ -32,7 +32,6 @@ SCHEMA = {
 KERAS_WHITE = 65535  # Keras keeps the high byte of a 16-bit picture, however dark it is
 MNIST_SIDE, MNIST_SHAPE, DIGITS = 28, (28, 28, 1), tuple("0123456789")
 
-Box = Tuple[int, int, int, int]  # left, top, width, height
 _MOST_THREADS = 4  # each holds a whole decoded photo
 _LEAST_BYTES_FOR_THREADS = 8000  # in a smaller file, Python's own work outweighs the decoding
 
@@ -138,17 +137,9 @@ class Preparation:
                 image.draft(mode, image.size)  # as in Keras, grey is a JPEG's own luminance
             orientation = decode.load_orientation(image)
             plain = decode.in_mode(self._in_8_bits(image), mode)
+            source, _ = self._boxes(*decode.upright_size(image))  # a draft is smaller
 
-        if self.resize == "bilinear" and self.fit != "crop":
-            # Turning a whole photo takes as long as decoding it, so turn the small result.
-            size = (height, width) if orientation in decode.SIDEWAYS else (width, height)
-            plain = decode.turned(decode.resized(plain, size, self.resize), orientation)
-        else:
-            plain = decode.turned(plain, orientation)
-            if self.fit == "crop":  # of the size that was decoded, which may be smaller
-                x, y, columns, rows = self._boxes(plain.height, plain.width)[0]
-                plain = plain.crop((x, y, x + columns, y + rows))
-            plain = decode.resized(plain, (width, height), self.resize)
+        plain = decode.resized(plain, orientation, source, (width, height), self.resize)
         if self.fit == "letterbox":  # Pillow fills with black what lies outside the picture
             return plain.crop((-left, -top, self.width - left, self.height - top))
         return plain

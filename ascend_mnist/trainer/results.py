@@ -171,7 +171,7 @@ def _class_sections(dataset: Dataset, answers: np.ndarray, sureness: np.ndarray)
     ]
     split = "test" if dataset.has_test else "validation"
     count = f"{len(wrong):,} of {len(test):,} {split} images are wrong."
-    order = f" These are the {len(pictures)} most confident mistakes." if pictures else ""
+    order = " The most confident mistakes come first." if pictures else ""
     return {
         "Classes": page.table(("Class", "Images", "Mistakes", "Accuracy"), rows),
         "Confusion matrix": page.joined([page.paragraph(key), matrix]),

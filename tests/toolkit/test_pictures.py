@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.ImageOps import exif_transpose
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.pictures.decode import find_pictures, read_header
@@ -56,6 +57,20 @@ def test_a_picture_is_turned_upright(tmp_path, suffix, orientation, stored):
         with Image.open(tmp_path / f"a.{suffix}") as image:
             for picture in (tmp_path / f"a.{suffix}", image):
                 assert np.abs(steps.pixels(picture) - steps.pixels(GREY).astype(int)).mean() < 1
+
+
+@given(
+    sizes=st.lists(st.integers(1, 30), min_size=4, max_size=4),
+    orientation=st.integers(2, 8),
+    resize=st.sampled_from(RESIZES),
+    fit=st.sampled_from(FITS[:3]),
+)
+@settings(max_examples=200)
+def test_a_tagged_picture_gives_the_very_pixels_of_the_turned_one(sizes, orientation, resize, fit):
+    image = Image.fromarray(np.random.RandomState(0).randint(0, 256, (*sizes[:2], 3), np.uint8))
+    image.getexif()[0x0112] = orientation
+    steps = Preparation(*sizes[2:], 3, resize, fit)
+    assert np.array_equal(steps.pixels(image), steps.pixels(np.array(exif_transpose(image))))
 
 
 @pytest.mark.parametrize("white", [255, 1023, 4095, 65535])
