@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
+import numpy as np
+
 from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import RUN_FIX, Finding, error, fix_or, warning
 from ascend_mnist.float16.blame import finite_range, first_overflows
@@ -131,14 +133,20 @@ def activations(graph: Graph, imported: Imported, multiply_adds: int | None) -> 
 
     feed = seeded_values(graph, sizes, seed=0)
     found = first_overflows(graph, imported, feed)
-    counts = {name: x.size for name, x in feed.items() if x.dtype.kind == "f" and x.ndim == 4}
-    # A smaller 4-D input is a mask or a state.
+    counts = {name: x.size for name, x in feed.items() if _can_hold_pictures(x)}
+    # A smaller input is a mask or a state.
     pictures = {name: sizes[name] for name in counts if counts[name] == max(counts.values())}
     if found or not pictures:
         return _overflows(found, "Inputs from 0 to 1 take it to {:.3g}")
     feed.update(seeded_values(graph, pictures, seed=0, high=255))
     found = first_overflows(graph, imported, feed)
     return _overflows(found, "If you feed pixels from 0 to 255, they take it to {:.3g}")
+
+
+def _can_hold_pictures(batch: np.ndarray) -> bool:
+    """A 4-D batch can, and so can a row of MNIST's or CIFAR's size, which many models take flat."""
+    is_flat_picture = batch.ndim > 1 and np.prod(batch.shape[1:]) in (28 * 28, 32 * 32 * 3)
+    return batch.dtype.kind == "f" and (batch.ndim == 4 or is_flat_picture)
 
 
 def _require_short_run(graph: Graph, imported: Imported, multiply_adds: int | None) -> None:

@@ -73,6 +73,12 @@ def test_a_fault_is_found_at_its_level(check, function, level, words):
     assert all(finding["node"] and finding["cure"] for finding in report["findings"])
 
 
+@pytest.mark.parametrize("shape", [[None, 784], [None, 28, 28]])
+def test_flat_pictures_are_tried_up_to_255(check, shape):
+    report = check(build(lambda x: tf.square(x) * 300, shape))
+    assert has(report, "warning", "pixels from 0 to 255")
+
+
 @pytest.mark.parametrize(
     "function",
     [
