@@ -1,32 +1,48 @@
-"""docs/training.md and docs/formats.md, run as they are written."""
+"""docs/training.md, run as it is written."""
 
+import re
 import shlex
 
 import pytest
 
-from models import BUILDERS
-from tests.helpers import assert_whole, call, doc_blocks, doc_commands, manifest
+import ascend_mnist
+from tests.helpers import ROOT, assert_whole, call, doc_blocks, doc_commands, make, manifest
+from tests.reference.steps import stored_photos
+
+PAGE = "docs/training.md"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "last_builder"), [("training", "raw"), ("formats", "keras")])
-def test_the_commands(tmp_path, page, last_builder, monkeypatch):
+def test_the_commands(tmp_path, monkeypatch):
+    photos = stored_photos(tmp_path).rename(tmp_path / "flowers")
+    (photos / "2").rename(photos / "rose")
+    (photos / "rose/1.png").rename(photos / "rose/1.jpg")
+    (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     monkeypatch.chdir(tmp_path)
-    for command in doc_commands(f"docs/{page}.md"):
-        _, script, *flags = shlex.split(command)
-        call(*{"train.py": ["train"], "cli.py": []}[script], *flags)
-    assert manifest(tmp_path / "saved_model")["model"] == last_builder
-    for folder in tmp_path.iterdir():
-        assert_whole(folder)
-        assert manifest(folder)["test_accuracy"] > 0.98
+    printed = ""
+    for command in doc_commands(PAGE):
+        program, *words = shlex.split(command)
+        if program == "make":
+            printed += make("-f", ROOT / "Makefile", *words, cwd=tmp_path).stdout
+        else:
+            printed += call(*{"train.py": ["train"], "cli.py": []}[words[0]], *words[1:]).stdout
+    assert len(re.findall(r"Test accuracy: 9[89]\.\d\d% of 10,000", printed)) == 2
+    assert "flowers/rose/1.jpg: rose (" in printed
+    assert "--input_shape=x_img:1,32,32,3" in printed
+    assert_whole(tmp_path / "saved_model")
 
 
 @pytest.mark.slow
 @pytest.mark.every_tensorflow
-def test_the_new_builder(short_run, tmp_path, monkeypatch):
-    (source,) = doc_blocks("docs/training.md", "python")
+def test_the_new_builder(short_run, tmp_path):
+    (source,) = doc_blocks(PAGE, "python")
     (tmp_path / "mine.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(BUILDERS, "mine", "mine")
-    call("train", *short_run, "--model", "mine", "--output_dir", tmp_path / "model")
+    call("train", *short_run, "--model", tmp_path / "mine.py", "--output_dir", tmp_path / "model")
     assert manifest(tmp_path / "model")["test_accuracy"] > 0.8
+
+
+def test_it_names_every_key_of_the_manifest_and_what_the_reference_imports(small_model):
+    text = (ROOT / PAGE).read_text(encoding="utf-8")
+    others = {"check", "kit", "load", "use_npu", "CommandError", "InputError"}
+    names = {*manifest(small_model), *ascend_mnist.__all__} - others
+    assert [name for name in names if f"`{name}`" not in text] == []
