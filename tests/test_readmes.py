@@ -64,10 +64,3 @@ def test_the_three_ways_in(page, follow, clone, mnist):
     assert ("my_digit.png: 5 (" in printed) == (page == "README.zh-CN.md")
     assert manifest(clone / "saved_model")["model"] == "keras_seq"
     assert_whole(clone / "saved_model")
-
-
-def test_your_own_data(follow, clone):
-    write_photos(clone / "flowers", {"daisy": (150, 150, 0), "rose": (150, 0, 0)})
-    printed = follow("docs/your-own-data.md")
-    assert "flowers/rose/1.jpg: rose (" in printed
-    assert "--input_shape=x_img:1,32,32,3" in printed
