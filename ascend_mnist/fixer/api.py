@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
 from ascend_mnist.chips.atc_flags import is_flags_file, write_flags
@@ -97,8 +99,12 @@ def _require_writable(output: Path, model_files: Sequence[Path]) -> None:
 
 def _write(output: Path, graph: Graph, report: FixReport) -> None:
     """Writes the graph and the files beside it. All are complete before any old one goes."""
+    end = Graph([], (), graph.header).to_graph_def()
     with replace_file(output, _is_frozen_graph) as partial:
-        partial.write_bytes(graph.to_graph_def().SerializeToString(deterministic=True))
+        with partial.open("wb") as file:
+            # Protobufs can be joined, so the weights are never all copied at once.
+            for part in itertools.chain((tf.GraphDef(node=[n]) for n in graph), [end]):
+                file.write(part.SerializeToString(deterministic=True))
         write_flags(partial, report.graph_flags())
         write_description(partial, Description(states=report.states))
         for suffix, is_own in _BESIDE.items():

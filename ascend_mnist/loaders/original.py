@@ -150,6 +150,11 @@ def with_own_variables(graph: Graph) -> tf.GraphDef:
     for node in graph_def.node:
         if node.op in VARIABLES:  # Keras gives several variables one name
             node.attr["shared_name"].s = node.name.encode()
+    # A call has settings of its own. Optimising a function takes longer than our few runs of it.
+    settings = tf.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    for node in with_functions(graph_def.node, graph_def.library):
+        if node.op in CALLS:
+            node.attr["config_proto"].s = settings.SerializeToString()
     return graph_def
 
 
@@ -165,7 +170,8 @@ def _without_side_effects(graph: Graph) -> Graph:
         is_unsafe = any(unsafe_nodes([node], graph.header.library))
         return node.op.startswith(("Assert", "LookupTable")) or was_frozen or is_unsafe
 
-    skipped = graph.descendants(node.name for node in graph if is_skipped(node))
+    waited_for = graph.ancestors(edge for node in graph for edge in control_inputs(node))
+    skipped = graph.descendants(name for name in waited_for if is_skipped(graph[name]))
     changed = [
         with_inputs(node, [e for e in node.input if port(e) >= 0 or node_name(e) not in skipped])
         for node in graph
