@@ -18,7 +18,7 @@ from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.ops import VARIABLES
 from ascend_mnist.loaders.file_kinds import decoded
-from ascend_mnist.loaders.original import Original
+from ascend_mnist.loaders.original import Original, Restore
 from ascend_mnist.loaders.restore import (
     require_safe_set_up,
     restore_by_name,
@@ -43,7 +43,7 @@ def open_checkpoint(meta: Path, meta_graph: tf.MetaGraphDef, prefix: Path) -> So
         raise InputError(f"{meta} is a checkpoint without its weights: {prefix}.index is missing.")
     checkpoint = Checkpoint(prefix)
     weights: Weights = checkpoint.read
-    restore = functools.partial(restore_by_name, graph, checkpoint)
+    restore: Restore = functools.partial(restore_by_name, graph, checkpoint)
     restore_op = meta_graph.saver_def.restore_op_name
     if restore_op:
         require_safe_set_up(subgraph(meta_graph.graph_def, [restore_op]))

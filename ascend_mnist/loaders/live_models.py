@@ -16,7 +16,7 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import InputError, first_line
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import new_const, new_node, type_attr
-from ascend_mnist.loaders.original import Answers, Feed, Original
+from ascend_mnist.loaders.original import Answers, Original, assign
 from ascend_mnist.loaders.source import Source, unique, with_keys_as_names
 from ascend_mnist.runtime.internals import argument_names, eager_mode, flatten_with_tuple_paths
 from ascend_mnist.tensors import Shape
@@ -176,7 +176,7 @@ def _from_graph_mode(model: Any) -> Source:
     source = Source(
         _KIND,
         graph,
-        Original(graph, functools.partial(_values_of, values)),
+        Original(graph, functools.partial(assign, values)),
         values.get,
         {names[index]: model.inputs[index].name for index in _own_order(structure)},
         dict(zip(unique(model.output_names), (tensor.name for tensor in model.outputs))),
@@ -244,7 +244,7 @@ def _traced_source(
     nodes = [*graph, *(new_const(name, values[name]) for name in constants)]
     nodes += [_variable_node(name, variable) for name, variable in variables.items()]
     graph = Graph(nodes, (), graph.header)
-    original = Original(graph, functools.partial(_values_of, values))
+    original = Original(graph, functools.partial(assign, values))
     if is_eager and tf.executing_eagerly():  # or else the graph runs, in a session of our own
         start = [(variable, values[name]) for name, variable in variables.items()]
         call_model = functools.partial(_in_a_row, call, list(inputs), start)
@@ -258,10 +258,6 @@ def _traced_source(
         dict(zip(unique(outputs), (tensor.name for tensor in traced.outputs))),
     )
     return with_keys_as_names(source, [tensor.dtype for tensor in traced.outputs])
-
-
-def _values_of(values: Feed, names: Sequence[str]) -> Feed:
-    return {name: values[name] for name in names if name in values}
 
 
 def _read_values(tensors: Mapping[str, Any], session: tf.Session | None) -> dict[str, np.ndarray]:

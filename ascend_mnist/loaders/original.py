@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Callable, Container, Dict, List, Mapping, Sequence
+from typing import Any, Callable, Container, Dict, Iterator, List, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -19,6 +20,7 @@ from ascend_mnist.graph.limits import (
     seconds_allowed,
 )
 from ascend_mnist.graph.nodes import (
+    attribute,
     control_inputs,
     copied,
     dtype_of,
@@ -43,8 +45,8 @@ DOES_NOT_RUN = "The original does not run"
 
 Feed = Dict[str, np.ndarray]
 Answers = List[List[np.ndarray]]  # for each call, each output
-# Gives the values of those of the named variables that have one.
-Restore = Callable[[Sequence[str]], Mapping[str, np.ndarray]]
+Variables = Mapping[str, tf.Tensor]  # those of a session, by their saved names
+Restore = Callable[[tf.Session, Variables], Any]  # gives each its saved value, if it has one
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Original:
     """What the result of `fix` is compared with. None of it comes from our own loaders."""
 
     graph: Graph  # with the saved names, and with no call inlined
-    restore: Restore = lambda names: {}  # TensorFlow's own loader
+    restore: Restore = lambda session, variables: None  # TensorFlow's own loader
     edges: Mapping[str, str] = field(default_factory=dict)  # for each name of ours, the saved one
     # The live model, if any. Its inputs and outputs are in the order of the signature.
     call_model: Callable[[Answers], Answers] | None = None
@@ -75,18 +77,16 @@ def run_with_variables(
     require_safe(graph, library)
     require_small_constants(graph, library)
     seconds = seconds_allowed(graph, library)
-    values = restore([node.name for node in graph.of_type(*VARIABLES)])
-    graph_def = with_own_variables(for_cpu(graph))
-    if onednn_is_on():
-        _make_filters_constant(graph_def, values)
+    graph_def = for_tensorflow(for_cpu(graph))
 
     answers = []
     try:
-        with tf.Graph().as_default() as imported, open_session(imported, optimise=False) as session:
-            tf.import_graph_def(graph_def, name="")
-            tensors = [tensor_at(imported, edge) for edge in fetches]
+        if onednn_is_on():
+            _make_filters_constant(graph_def, _filters(graph, restore))
+        with _session_for(graph_def) as (session, variables):
+            tensors = [tensor_at(session.graph, edge) for edge in fetches]
             require_small_tensors(tensors)
-            _assign(session, graph, values)
+            restore(session, variables)
             for feed in feeds:
                 fed = {f"{name}:0": feed[e] for e, name in inputs.items() if name in graph.nodes}
                 results, _ = session.run((tensors, list(updates)), fed, options=deadline(seconds))
@@ -144,11 +144,11 @@ def with_constant_input(
     return Graph([*graph, *changed], graph.outputs, header)
 
 
-def with_own_variables(graph: Graph) -> tf.GraphDef:
-    """Returns a GraphDef to import, in which no two variables share their memory."""
+def for_tensorflow(graph: Graph) -> tf.GraphDef:
+    """Returns the GraphDef to import."""
     graph_def = importable(graph, header_for(graph, graph.header))
     for node in graph_def.node:
-        if node.op in VARIABLES:  # Keras gives several variables one name
+        if node.op in VARIABLES:  # Keras gives several one name, which would share their memory
             node.attr["shared_name"].s = node.name.encode()
     # A call has settings of its own. Optimising a function takes longer than our few runs of it.
     settings = tf.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
@@ -160,6 +160,26 @@ def with_own_variables(graph: Graph) -> tf.GraphDef:
 
 def tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
     return graph.get_tensor_by_name(f"{node_name(edge)}:{port(edge)}")
+
+
+def assign(values: Mapping[str, Any], session: tf.Session, variables: Variables) -> None:
+    """Sets those of the variables that have a value in `values`."""
+    assignments, feed = [], {}
+    with session.graph.as_default():
+        for name in (name for name in variables if values.get(name) is not None):
+            variable, fed = variables[name], tf.placeholder(np.asarray(values[name]).dtype)
+            feed[fed] = values[name]
+            if variable.dtype == tf.resource:
+                assignments.append(tf.raw_ops.AssignVariableOp(resource=variable, value=fed))
+            else:
+                assignments.append(tf.assign(variable, fed, validate_shape=False).op)
+    session.run(assignments, feed)
+
+
+def read_variable(variable: tf.Tensor, node: tf.NodeDef) -> Any:
+    if node.op != "VarHandleOp":
+        return variable
+    return tf.raw_ops.ReadVariableOp(resource=variable, dtype=dtype_of(node))
 
 
 def _without_side_effects(graph: Graph) -> Graph:
@@ -209,13 +229,23 @@ def _make_filters_constant(graph_def: tf.GraphDef, values: Mapping[str, np.ndarr
     visit(graph_def.node, values, "")
 
 
-def _assign(session: tf.Session, graph: Graph, values: Mapping[str, np.ndarray]) -> None:
-    assignments, feed = [], {}
-    for name, value in values.items():
-        variable, fed = tensor_at(session.graph, name), tf.placeholder(dtype_of(graph[name]))
-        feed[fed] = value
-        if graph[name].op == "VarHandleOp":
-            assignments.append(tf.raw_ops.AssignVariableOp(resource=variable, value=fed))
-        else:
-            assignments.append(tf.assign(variable, fed, validate_shape=False).op)
-    session.run(assignments, feed)
+@contextlib.contextmanager
+def _session_for(graph_def: tf.GraphDef) -> Iterator[tuple[tf.Session, Variables]]:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    variables = {n.name: tensor_at(graph, n.name) for n in graph_def.node if n.op in VARIABLES}
+    with contextlib.closing(open_session(graph, optimise=False)) as session:
+        yield session, variables
+
+
+def _filters(graph: Graph, restore: Restore) -> Feed:
+    """Reads the variables that can be filters, as TensorFlow restores them."""
+    nodes = [n for n in graph.of_type(*VARIABLES) if len(attribute(n, "shape").shape.dim) > 3]
+    if not nodes:
+        return {}
+    bare = Graph((with_inputs(node, []) for node in nodes), (), graph.header)
+    with _session_for(for_tensorflow(bare)) as (session, variables):
+        restore(session, variables)
+        with session.graph.as_default():
+            reads = {node.name: read_variable(variables[node.name], node) for node in nodes}
+        return dict(session.run(reads))

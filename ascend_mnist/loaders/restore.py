@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Iterable, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -24,13 +24,14 @@ from ascend_mnist.graph.runner import RUN_ERRORS, deadline, run_error
 from ascend_mnist.graph.safety import require_safe, with_functions
 from ascend_mnist.loaders.original import (
     Feed,
-    tensor_at,
+    Variables,
+    assign,
+    for_tensorflow,
+    read_variable,
     with_constant_input,
-    with_own_variables,
 )
 from ascend_mnist.loaders.weights import RESTORES, Checkpoint
 from ascend_mnist.runtime.internals import eager_mode
-from ascend_mnist.runtime.session import open_session
 
 _CANNOT_LOAD = "TensorFlow cannot restore the original's weights"
 # Real models use these while they load. Only the restore ops are run: atc has none of the others.
@@ -55,17 +56,18 @@ def restore_in_session(
     meta_graph: tf.MetaGraphDef,
     set_up: Sequence[str],
     checkpoint: Checkpoint | None,
-    names: Sequence[str],
-) -> Feed:
+    session: tf.Session,
+    variables: Variables,
+) -> set[str]:
     """Runs the restore op and the initialisers in `set_up`, as TensorFlow's session loader does.
 
-    Only the steps that touch the named variables run. Returns the values that they set.
+    Only the steps that touch the variables run. Returns the names of those that they set.
     """
     whole = subgraph(meta_graph.graph_def, set_up)
-    stages = _steps_that_set(whole, set_up, names)
+    stages = _steps_that_set(whole, set_up, list(variables))
     steps = [step for stage in stages for step in stage]
     if not steps:
-        return {}
+        return set()
     path = checkpoint.pattern if checkpoint else ""
 
     def read_own_files(node: tf.NodeDef, edge: str) -> None:
@@ -77,30 +79,33 @@ def restore_in_session(
     require_small_constants(graph, library)
     seconds = seconds_allowed(graph, library)
     file_name = meta_graph.saver_def.filename_tensor_name
-    feed = {file_name: path} if node_name(file_name) in graph.nodes else {}
+    shared = {f"{name}:0": variables[name] for name in variables if name in graph.nodes}
     try:
-        with tf.Graph().as_default() as imported, open_session(imported, optimise=False) as session:
-            tf.import_graph_def(with_own_variables(graph), name="")
-            for stage in stages:
-                session.run(stage, feed, options=deadline(seconds))
-            reads = {n: _read(tensor_at(imported, n), graph[n]) for n in names if n in graph.nodes}
-            return {name: np.array(value) for name, value in session.run(reads).items()}
+        with session.graph.as_default():
+            scope = session.graph.unique_name("set_up", mark_as_used=False)
+            tf.import_graph_def(for_tensorflow(graph), shared, name=scope)
+        feed = {f"{scope}/{file_name}": path} if node_name(file_name) in graph.nodes else {}
+        for stage in stages:
+            session.run([f"{scope}/{step}" for step in stage], feed, options=deadline(seconds))
     except RUN_ERRORS as error:
         raise run_error(error, _CANNOT_LOAD, seconds) from error
+    return set(map(node_name, shared))
 
 
-def restore_by_name(graph: Graph, checkpoint: Checkpoint, names: Sequence[str]) -> Feed:
+def restore_by_name(
+    graph: Graph, checkpoint: Checkpoint, session: tf.Session, variables: Variables
+) -> None:
     """Restores a graph that has no Saver. The default one takes the variables' names for keys."""
-    if not names:
-        return {}
-    with tf.Graph().as_default() as scratch, open_session(scratch, optimise=False) as session:
+    if not variables:
+        return
+    with session.graph.as_default():
         values = tf.raw_ops.RestoreV2(
             prefix=checkpoint.pattern,
-            tensor_names=names,
-            shape_and_slices=[""] * len(names),
-            dtypes=[dtype_of(graph[name]) for name in names],
+            tensor_names=list(variables),
+            shape_and_slices=[""] * len(variables),
+            dtypes=[dtype_of(graph[name]) for name in variables],
         )
-        return dict(zip(names, map(np.array, session.run(values))))
+    assign(dict(zip(variables, session.run(values))), session, variables)
 
 
 def restore_objects(
@@ -124,7 +129,7 @@ def restore_objects(
             model = tf.saved_model.load_v2(scratch)
             handles = model.signatures[signature].captured_inputs
             return {
-                node.name: np.array(_read(handle, node))
+                node.name: np.array(read_variable(handle, node))
                 for node, handle in zip(captured, handles)
                 if node.op in VARIABLES
             }
@@ -142,9 +147,3 @@ def _steps_that_set(graph: Graph, set_up: Sequence[str], names: Sequence[str]) -
         wanted |= variables & graph.ancestors(steps)
         stages.append(steps)
     return stages[::-1]
-
-
-def _read(variable: tf.Tensor, node: tf.NodeDef) -> Any:
-    if node.op != "VarHandleOp":
-        return variable
-    return tf.raw_ops.ReadVariableOp(resource=variable, dtype=dtype_of(node))

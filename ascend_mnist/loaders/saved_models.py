@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -15,7 +15,7 @@ from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import attribute, node_name
 from ascend_mnist.graph.ops import CALLS, VARIABLES
-from ascend_mnist.loaders.original import Feed, Original
+from ascend_mnist.loaders.original import Original, Variables, assign
 from ascend_mnist.loaders.restore import (
     require_safe_set_up,
     restore_in_session,
@@ -66,12 +66,11 @@ def open_saved_model(path: Path, saved_model: Any, signature: str | None) -> Sou
     inputs = _in_own_order(inputs, graph, call, metadata)
     captured = _captured_objects(meta_graph, name, call)
 
-    def restore_all(names: Sequence[str]) -> Feed:
-        values = restore(names)
-        if not captured.keys() & (set(names) - values.keys()):
-            return values
-        values = restore_objects(path.parent, meta_graph, name, [graph[n] for n in captured])
-        return {each: values[each] for each in names if each in values}
+    def restore_all(session: tf.Session, variables: Variables) -> None:
+        missed = variables.keys() - restore(session, variables)
+        if missed & captured.keys():
+            values = restore_objects(path.parent, meta_graph, name, [graph[n] for n in captured])
+            assign(values, session, variables)
 
     initialised = assigned_weights(subgraph(meta_graph.graph_def, initialisers), initialisers, None)
     weights = _object_weights(captured, checkpoint, initialised)

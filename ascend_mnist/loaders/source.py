@@ -15,7 +15,14 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import MOST_SECONDS, LimitError
 from ascend_mnist.graph.nodes import is_channels_first, new_node, node_name, plain_edge, type_attr
 from ascend_mnist.graph.runner import RUN_ERRORS, run_error
-from ascend_mnist.loaders.original import DOES_NOT_RUN, Answers, Feed, Original, run_with_variables
+from ascend_mnist.loaders.original import (
+    DOES_NOT_RUN,
+    Answers,
+    Feed,
+    Original,
+    Variables,
+    run_with_variables,
+)
 
 # Gives the saved value of a variable's node, or None if it has none.
 Weights = Callable[[str], Optional[np.ndarray]]
@@ -81,9 +88,8 @@ class Source:
             [self._saved(name) for name in self.updates],
         )
 
-    def _restore(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        values = self.original.restore([self._saved(name) for name in names])
-        return {name: values[self._saved(name)] for name in names if self._saved(name) in values}
+    def _restore(self, session: tf.Session, variables: Variables) -> None:
+        self.original.restore(session, {self._saved(name): variables[name] for name in variables})
 
     def _saved(self, edge: str) -> str:
         return self.original.edges.get(edge, edge)

@@ -19,7 +19,7 @@ from ascend_mnist.graph.functions import inline_calls
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.limits import require_stored
 from ascend_mnist.graph.nodes import port
-from ascend_mnist.loaders.original import run_with_variables
+from ascend_mnist.loaders.original import Variables, assign, run_with_variables
 from ascend_mnist.loaders.source import Weights
 from ascend_mnist.loaders.variables import variable_of
 
@@ -109,9 +109,8 @@ def _value(graph: Graph, edge: str, checkpoint: Checkpoint | None, weights: Weig
     if graph[edge].op in RESTORES:
         return _restored(graph, edge, checkpoint)
 
-    def restore(names: Sequence[str]) -> dict[str, np.ndarray]:
-        values = {name: weights(name) for name in names}
-        return {name: value for name, value in values.items() if value is not None}
+    def restore(session: tf.Session, variables: Variables) -> None:
+        assign({name: weights(name) for name in variables}, session, variables)
 
     return run_with_variables(graph, restore, [{}], [edge])[0][0]
 
