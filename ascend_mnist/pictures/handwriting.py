@@ -114,7 +114,8 @@ def _as_pixels(ink: np.ndarray) -> np.ndarray:
 def _find_digit(grey: np.ndarray) -> np.ndarray | None:
     """Returns the digit's ink from 0 to 1, cropped to it, or None for a blank page."""
     paper = border(blurred(grey))
-    is_tight_crop = abs(grey.mean() - paper.mean()) > 2 * paper.std()  # much ink, an even border
+    # Ink covers a tenth of a tight crop, so its mean stands out from that of the border.
+    is_tight_crop = abs(grey.mean() - paper.mean()) > max(2 * paper.std(), 0.1 * np.ptp(grey))
     best: float = 0
     digit = None
     for side in (_COARSE_SIDE, _FINE_SIDE) if is_tight_crop else (_FINE_SIDE, _COARSE_SIDE):

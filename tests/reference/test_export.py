@@ -133,7 +133,9 @@ def test_the_saved_model_holds_nothing_that_tensorflow_1_lacks(exported):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["trainsaver", "checkpoint"])
 def test_fix_freezes_our_other_formats_too(exported, mnist, tmp_path, source):
-    call("fix", exported / source, "--output", tmp_path / FROZEN)
+    # Keras 2 leaves its first call in the graph, and a checkpoint does not name its outputs.
+    flags = [] if source == "trainsaver" or hasattr(tf.keras, "ops") else ["--outputs=prediction"]
+    call("fix", exported / source, "--output", tmp_path / FROZEN, *flags)
     images = mnist.validation.images[:7]
     np.testing.assert_allclose(
         predictions(tmp_path, images), predictions(exported, images), atol=1e-5
