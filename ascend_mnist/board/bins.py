@@ -9,18 +9,8 @@ from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import numpy as np
 
-from ascend_mnist.board.folders import (
-    BinFolder,
-    Record,
-    Show,
-    byte_count,
-    open_inputs,
-    read_record,
-    record_path,
-    require_sizes,
-    show_nothing,
-    write_folder,
-)
+from ascend_mnist.board import folders
+from ascend_mnist.board.folders import BinFolder, Record, Show, byte_count, show_nothing
 from ascend_mnist.errors import InputError
 from ascend_mnist.files.writing import recover_folder
 from ascend_mnist.pictures.normalisation import Normalisation, unknown_scale
@@ -95,16 +85,22 @@ class _InputRows:
     def _converted(self, values: np.ndarray) -> np.ndarray:
         if self.steps and not _is_for_aipp(self.spec, self.dtype):
             values = self.steps.apply(values)
-        converted = values.astype(self.dtype, copy=False)
-        if converted is not values:
-            is_float = converted.dtype.kind == "f"
-            lost = np.isinf(converted) != np.isinf(values) if is_float else converted != values
-            if lost.any():
-                raise InputError(
-                    f"The values for {self.spec} include {values[lost][0]}, "
-                    f"which {self.dtype} cannot hold."
-                )
-        return converted
+        return exact_cast(values, self.dtype, self.spec)
+
+
+def exact_cast(values: np.ndarray, dtype: str, spec: TensorSpec) -> np.ndarray:
+    """Converts the values for an input. A float may be rounded, and nothing else may change."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+    is_float = converted.dtype.kind == "f"
+    lost = np.isinf(converted) != np.isinf(values) if is_float else converted != values
+    if lost.any():
+        raise InputError(
+            f"The values for {spec} include {values[lost][0]}, which {dtype} cannot hold."
+        )
+    return converted
 
 
 def write_inputs(
@@ -157,7 +153,7 @@ def write_inputs(
                 yield f"{subfolder}{index:0{digits}}.bin", each.file(index, record.rows)
 
     with np.errstate(all="ignore"):
-        return write_folder(folder, "bins", files(), lambda: record)
+        return folders.write_folder(folder, "bins", files(), lambda: record)
 
 
 def _pixel_inputs(
@@ -231,7 +227,7 @@ def _fitted_rows(
 
 
 def _row_count(columns: list[_InputRows], source: Source, batch_size: int) -> int:
-    """An input with no batch axis has a value for each file, or one for all."""
+    """Counts the rows. An input with no batch axis has a value for each file, or one for all."""
     counts: list[int] = [each.values.shape[0] for each in columns]
     rows = next((n for n, each in zip(counts, columns) if each.is_batched), max(counts))
     files = -(-rows // batch_size)
@@ -282,12 +278,16 @@ def open_feeding(
     Their size never does: four uint8 images are as long as one float32 image.
     """
     recover_folder(folder)
-    own = read_record(folder)
-    files = open_inputs(folder, own) if own else _unrecorded(folder, inputs, encoding, batch_size)
+    own = folders.read_record(folder)
+    files = (
+        folders.open_inputs(folder, own)
+        if own
+        else _unrecorded(folder, inputs, encoding, batch_size)
+    )
     record, names = files.record, [spec.name for spec in inputs]
     if encoding.dtype not in (None, *record.dtypes) or batch_size not in (None, record.batch_size):
         raise InputError(
-            f"{record_path(folder)} says that these files are --dtype {record.dtypes[0]} "
+            f"{folders.record_path(folder)} says that these files are --dtype {record.dtypes[0]} "
             f"--batch_size {record.batch_size}. Leave both flags out."
         )
     _batch_size(inputs, record.batch_size)
@@ -357,7 +357,7 @@ def _unrecorded(
     rows, names = len(columns[0]) * batch_size, [spec.name for spec in inputs]
     files = [name for batch in zip(*columns) for name in batch]
     found = BinFolder(folder, Record("", batch_size, rows, dtypes, shapes, names, files=files))
-    require_sizes(found, _flags_that_fit)
+    folders.require_sizes(found, _flags_that_fit)
     return found
 
 

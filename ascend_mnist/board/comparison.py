@@ -38,7 +38,7 @@ class ComparedOutput:
         return [int(row) for row in order[rows.excess[order] > 0]]
 
     def to_json(self) -> Fields:
-        """A difference is None where there is NaN or infinity."""
+        """Returns the fields for --json. A difference is None where there is NaN or infinity."""
         rows = self.verdict.rows
         worst: dict[str, float | None] = {}
         for row in self.worst_rows():
@@ -114,7 +114,7 @@ def compare_folders(
     labels: Path | None = None,
     show: Show = show_nothing,
 ) -> Comparison:
-    """Without a `tolerance`, the limits come from the simulation in the expected record."""
+    """Judges each output. With no `tolerance`, the limits come from the recorded simulation."""
     classes, inputs = _read_labels(labels) if labels else (None, None)
     expected, actual = find_outputs(expected_dir), find_outputs(actual_dir)
     simulated = expected.record.float16 if expected.record else []
@@ -168,7 +168,7 @@ def _read_labels(path: Path) -> tuple[np.ndarray, Record | None]:
 def _accuracy(
     output: ComparedOutput, classes: np.ndarray, inputs: Record | None
 ) -> tuple[float, float]:
-    """A record's labels are found by file name. A plain list is in the order of the files."""
+    """Scores both sides. A record's labels go by file name, and a plain list by order."""
     if inputs:
         size = inputs.batch_size
         by_file = {inputs.stem(i): classes[i * size :][:size] for i in range(inputs.batches)}

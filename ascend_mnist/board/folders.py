@@ -55,7 +55,7 @@ def show_nothing(step: str) -> None:
 
 @dataclass(frozen=True)
 class Record:
-    """The lists from `dtypes` to `float16` have an entry for each input or output, or are empty."""
+    """What a folder holds. From `dtypes` to `float16`, a list has an entry for each tensor."""
 
     written_by: str  # the command
     batch_size: int
@@ -98,7 +98,7 @@ class Record:
 
 
 def record_path(folder: Path) -> Path:
-    """A link to a folder has that folder's record, unless only the link has one beside it."""
+    """Finds a folder's record. A link has its target's, unless only the link has one."""
     real, as_named = Path(f"{folder.resolve()}.json"), Path(f"{os.path.abspath(folder)}.json")
     return as_named if as_named.exists() and not real.exists() else real
 
@@ -122,7 +122,7 @@ def read_record(folder: Path) -> Record | None:
 
 
 def read_record_file(path: Path) -> Record | None:
-    """Returns None if the file is absent, or is another program's JSON."""
+    """Reads a record, or returns None if the file is absent or is another program's JSON."""
     if not path.is_file():
         return None
     with contextlib.suppress(AttributeError, RecursionError, ValueError):
@@ -143,7 +143,7 @@ def read_record_file(path: Path) -> Record | None:
 
 
 def _upgrade(fields: Fields) -> Fields:
-    """Format 1 had one input, which was always pixels divided by 255. 2 had no "float16"."""
+    """Fills in what formats 1 and 2 lack. Format 1 had one input, of pixels divided by 255."""
     fields = {**{key: [] for key, kind in _SCHEMA.items() if isinstance(kind, list)}, **fields}
     if fields["format_version"] == 1:
         is_input = not fields["files"][0].endswith("_output_0.bin")

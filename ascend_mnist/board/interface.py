@@ -47,7 +47,7 @@ class Interface:
         """Whether `compare` can read a class from output 0, which a single logit does not show."""
         classifier, first = self.classifier, self.outputs[0]
         if classifier is None or classifier.output != first.name:
-            return is_class_number(first)
+            return is_class_number(first) and bool(classifier or len(self.outputs) == 1)
         return classifier.gives_probabilities or score_count(first) > 1
 
     def picture_steps(self) -> str:
@@ -95,7 +95,10 @@ def find_classifier(
     outputs: Sequence[TensorSpec], names: Sequence[str], probability_outputs: Collection[str] = ()
 ) -> Classifier | None:
     """Finds the output with a score for each class. With no `names`, the classes are numbered."""
-    if not names and any(each.is_float and not score_count(each) for each in outputs):
+    has_boxes = any(
+        each.is_float and not (score_count(each) and len(each.shape or ()) > 1) for each in outputs
+    )
+    if not names and len(outputs) > 1 and has_boxes:
         return None  # a detector has scores too, but for its boxes
     for output in sorted(outputs, key=lambda each: each.name not in probability_outputs):
         gives_probabilities = output.name in probability_outputs
@@ -124,8 +127,11 @@ def read_class_names(path: Path) -> list[str]:
 
 def score_count(output: TensorSpec) -> int:
     """Returns the length of an output's rows, or 0 if they are not vectors of floats."""
-    axes = [size for size in (output.shape or ())[1:] if size != 1]
-    return row_size(output) if output.shape and output.is_float and len(axes) <= 1 else 0
+    shape = output.shape or ()
+    if len(shape) == 1 and shape[0]:  # one row, whose batch axis was squeezed away
+        return shape[0] if output.is_float else 0
+    axes = [size for size in shape[1:] if size != 1]
+    return row_size(output) if shape and output.is_float and len(axes) <= 1 else 0
 
 
 def is_class_number(output: TensorSpec) -> bool:

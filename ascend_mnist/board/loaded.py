@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
 
+from ascend_mnist.board.bins import exact_cast
 from ascend_mnist.board.interface import Interface
 from ascend_mnist.board.kit import record
 from ascend_mnist.board.om import call_om, opened_om
@@ -193,14 +194,7 @@ class LoadedModel:
             raise InputError(f"The value for {tensor} is not an array: {error}") from error
         if _kind(values.dtype) != _kind(np.dtype(tensor.dtype)) or not _has_shape(values, tensor):
             raise self._refusal(tensor, values)
-        if values.dtype == tensor.dtype:
-            return values
-        with np.errstate(over="ignore"):
-            converted = values.astype(tensor.dtype)
-        lost = np.isinf(converted) != np.isinf(values) if tensor.is_float else converted != values
-        if lost.any():
-            raise InputError(f"The input {tensor} cannot hold the value {values[lost][0]}.")
-        return converted
+        return exact_cast(values, tensor.dtype, tensor)
 
     def _refusal(self, tensor: TensorSpec, values: np.ndarray) -> InputError:
         is_array = values.dtype.kind in "biuf"

@@ -32,7 +32,7 @@ from ascend_mnist.tensors import Shape, TensorSpec
 
 @dataclass(frozen=True)
 class Model:
-    """Its inputs and outputs are in the order that the .om will have."""
+    """A frozen graph, with its inputs and outputs in the order that the .om will have."""
 
     path: Path
     graph: Graph
@@ -89,7 +89,7 @@ class Model:
 
 
 def load_model(path: Path, input_shape: str | None = None) -> Model:
-    """`input_shape`, in atc's syntax, gives the sizes of dynamic dimensions."""
+    """Reads and scans a frozen graph. `input_shape`, in atc's syntax, fixes dynamic dimensions."""
     graph = Graph.from_graph_def(read_graph_def(path)[0])
     graph = graph.pruned_to(choose_outputs(graph, ()))
     if graph.of_type(*VARIABLES):
@@ -128,7 +128,7 @@ def infer_folder(
 
 
 def _as_picture(spec: TensorSpec) -> TensorSpec:
-    """A shape such as [1, 3, 224, 224] holds pictures only if its channels come first."""
+    """Marks a shape such as [1, 3, 224, 224] as channels first, as only so can it hold pictures."""
     transposed = replace(spec, channels_first=True)
     return transposed if transposed.picture_shape and not spec.picture_shape else spec
 

@@ -88,7 +88,7 @@ def read_outputs(folder: Path) -> list[Output]:
 
 
 def find_outputs(folder: Path) -> OutputFolder:
-    """Also looks in subfolders, as msame and ais_bench write into one that is named by the time."""
+    """Lists the outputs, also in a subfolder: msame and ais_bench name one by the time."""
     recover_folder(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
@@ -121,7 +121,7 @@ def find_outputs(folder: Path) -> OutputFolder:
 def paired_outputs(
     expected: OutputFolder, actual: OutputFolder, dtype: str | None, inputs: Record | None
 ) -> list[tuple[Output, Output]]:
-    """`dtype` and the record of the `inputs` serve where neither folder has a record."""
+    """Pairs the outputs of two folders. `dtype` and `inputs` serve if neither has a record."""
     actual = _under_names_of(expected, actual)
     for has, lacks in ((expected, actual), (actual, expected)):
         missing = sorted(has.files.keys() - lacks.files.keys())
@@ -152,7 +152,7 @@ def _under_names_of(expected: OutputFolder, actual: OutputFolder) -> OutputFolde
 def _record_from_sizes(
     expected: OutputFolder, actual: OutputFolder, dtype: str | None, inputs: Record | None
 ) -> Record:
-    """A file is one row, unless the inputs' record gives the batch size."""
+    """Describes files by their size. Each is one row, unless `inputs` gives the batch size."""
     batch_size = inputs.batch_size if inputs else 1
     shapes = []
     for key in dict(sorted(expected.files)).items():

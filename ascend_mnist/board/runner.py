@@ -60,7 +60,7 @@ def opened_model(path: str) -> Iterator[Model]:
 
 
 class Model:
-    """`input_sizes` are in bytes, for the largest batch. `batch_sizes` is empty if it is fixed."""
+    """A loaded .om. `input_sizes` are the largest, in bytes. `batch_sizes` is empty if fixed."""
 
     def __init__(self, path: str, releases: ExitStack) -> None:
         self._releases = releases
@@ -186,7 +186,7 @@ def _check(name: str, status: int, advice: str = "") -> None:
 
 
 def _release_later(releases: ExitStack, name: str, *arguments: Any) -> None:
-    """Releases run in the opposite order, and all of them run whatever fails."""
+    """Schedules a release. They run in the opposite order, and all run whatever fails."""
 
     def release(earlier_failure: type[BaseException] | None, *_: Any) -> None:
         status = attrgetter(name)(acl)(*arguments)

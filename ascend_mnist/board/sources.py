@@ -17,12 +17,7 @@ from ascend_mnist.metadata.recorded_data import find_dataset
 from ascend_mnist.pictures import arrays, decode
 from ascend_mnist.pictures.dataset import load_dataset
 from ascend_mnist.pictures.folders import read_pictures, unused_files
-from ascend_mnist.pictures.preparation import (
-    DIGITS,
-    KERAS_WHITE,
-    MNIST_SHAPE,
-    Preparation,
-)
+from ascend_mnist.pictures.preparation import DIGITS, KERAS_WHITE, MNIST_SHAPE, Preparation
 from ascend_mnist.pictures.stored import (
     as_labels,
     class_name,

@@ -80,7 +80,7 @@ def picture_paths(flags: argparse.Namespace) -> list[Path]:
 
 
 def print_answers(model: LoadedModel, paths: list[Path], flags: argparse.Namespace) -> int:
-    """Returns the exit status: 1 if some file was unreadable, and 2 if all were."""
+    """Prints each answer. Returns 1 if some file was unreadable, and 2 if all were."""
     classifier, preparation = _require_classifier(model)
     if flags.camera is not None:
         for index, frame in enumerate(_frames(flags.camera)):
@@ -132,7 +132,7 @@ def _read_in_groups(
 
 
 def _read(preparation: Preparation, path: Path, wants_tile: bool) -> Reading | None:
-    """Reports an unreadable file, so that the rest are still read."""
+    """Prepares a picture, or reports it as unreadable, so that the rest are still read."""
     try:
         pixels = preparation.pixels(path)
         return Reading(str(path), pixels, before_and_after(path, pixels) if wants_tile else None)
@@ -149,7 +149,8 @@ def _classify(
     seen = [(each, each.pixels) for each in readings if each.pixels is not None]
     for start in range(0, len(seen), model.batch_sizes[-1]):
         batch, pixels = zip(*seen[start : start + model.batch_sizes[-1]])
-        for reading, scores in zip(batch, model.run_pixels(pixels)[position]):
+        rows = model.run_pixels(pixels)[position].reshape(len(batch), -1)
+        for reading, scores in zip(batch, rows):
             reading.ranked, reading.pixels = classifier.ranked(scores, top or 1), None
 
 

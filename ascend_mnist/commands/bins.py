@@ -7,28 +7,21 @@ import contextlib
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
+from ascend_mnist.board.bins import write_inputs
+from ascend_mnist.board.folders import Record, aipp_path, record_path
+from ascend_mnist.board.sources import Source, open_source, open_test_split
+from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import local_path
-from ascend_mnist.commands.input_flags import (
-    OUR_GRAPH,
-    add_file_flags,
-    add_graph_flag,
-    add_source_flags,
-    encoding_from,
-    require_graph,
-)
 from ascend_mnist.errors import InputError
 from ascend_mnist.files import layout
 from ascend_mnist.files.records import read_record
-from ascend_mnist.metadata.manifest import model_of
+from ascend_mnist.metadata.description import Description, describe
+from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
 from ascend_mnist.runtime.startup import load_tensorflow
 from ascend_mnist.tensors import TensorSpec
-
-if TYPE_CHECKING:
-    from ascend_mnist.board.folders import Record
-    from ascend_mnist.board.sources import Source
 
 _MOST_CLASSES_SHOWN = 10
 
@@ -38,19 +31,14 @@ def main(argv: list[str]) -> int:
     if flags.source and flags.data:
         raise InputError("Give either --source or --data, not both.")
 
-    from ascend_mnist.board.bins import write_inputs
-    from ascend_mnist.board.sources import open_source, open_test_split
-    from ascend_mnist.metadata.description import describe
-    from ascend_mnist.pictures.normalisation import ZERO_TO_ONE
-
     # The test images can be written before any model is trained.
-    needs_graph = bool(flags.source) or flags.graph != OUR_GRAPH
+    needs_graph = bool(flags.source) or flags.graph != input_flags.OUR_GRAPH
     if needs_graph:
-        require_graph(flags.graph)
+        input_flags.require_graph(flags.graph)
     description = describe(flags.graph)
     default = description.normalisation if needs_graph else ZERO_TO_ONE
     choices = {"labels": flags.labels, "resize": flags.resize, "fit": flags.fit}
-    inputs = _inputs_of(flags.graph, flags.input_shape) if flags.graph.exists() else []
+    inputs = _inputs_of(flags.graph, description, flags.input_shape)
     if flags.source:
         known = description.class_names, description.preparation
         source = open_source(flags.source, inputs, *known, **choices)
@@ -61,7 +49,7 @@ def main(argv: list[str]) -> int:
             raise InputError(f"--batch_size is too large: the test split has {images:,} images.")
         inputs = inputs or [TensorSpec(layout.INPUT, "float32", (None, *shape))]
 
-    encoding = encoding_from(flags, default)
+    encoding = input_flags.encoding_from(flags, default)
     with progress() as show:
         record = write_inputs(
             flags.output_dir, inputs, source, encoding, flags.batch_size, flags.count, show
@@ -78,19 +66,19 @@ def main(argv: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("bins", __doc__)
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
-    add_graph_flag(parser, "the frozen graph that the inputs are for")
-    add_source_flags(parser)
-    add_file_flags(parser)
+    input_flags.add_graph_flag(parser, "the frozen graph that the inputs are for")
+    input_flags.add_source_flags(parser)
+    input_flags.add_file_flags(parser)
     parser.add_argument("--input_shape", help="for dynamic dimensions, such as x:1,224,224,3")
     return parser
 
 
-def _inputs_of(graph: Path, input_shape: str | None) -> list[TensorSpec]:
-    """A manifest saves the wait for TensorFlow."""
-    manifest = model_of(graph)
-    if manifest:
-        fields = manifest["input"]
-        return [TensorSpec(fields["name"], fields["dtype"], tuple(fields["shape"]))]
+def _inputs_of(graph: Path, description: Description, input_shape: str | None) -> list[TensorSpec]:
+    """Lists the graph's inputs. For a model that `train` wrote, that needs no TensorFlow."""
+    if description.preparation:
+        return [TensorSpec(layout.INPUT, "float32", (None, *description.preparation.shape))]
+    if not graph.exists():
+        return []
     load_tensorflow()
     from ascend_mnist.board.model import load_model
 
@@ -98,8 +86,6 @@ def _inputs_of(graph: Path, input_shape: str | None) -> list[TensorSpec]:
 
 
 def _print_written(folder: Path, record: Record, source: Source) -> None:
-    from ascend_mnist.board.folders import aipp_path, record_path
-
     unit = "images" if any(record.preprocessing) else "rows"
     print(f"Wrote {record.rows:,} {unit} to {folder}, as {record}")
     if record.sources:

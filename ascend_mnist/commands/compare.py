@@ -6,12 +6,12 @@ import argparse
 import json
 from pathlib import Path
 
+from ascend_mnist.board.comparison import compare_folders
+from ascend_mnist.board.folders import DTYPES
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, number, progress, report
 
 
 def main(argv: list[str]) -> int:
-    from ascend_mnist.board.comparison import compare_folders
-
     flags = _parser().parse_args(argv)
     with progress() as show:
         comparison = compare_folders(
@@ -33,8 +33,6 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    from ascend_mnist.board.folders import DTYPES
-
     parser = new_parser("compare", __doc__)
     parser.add_argument("expected_dir", type=Path, help="the outputs that you trust")
     parser.add_argument("actual_dir", type=Path, help="the outputs to judge")

@@ -8,16 +8,9 @@ from typing import TYPE_CHECKING
 
 from ascend_mnist.board.folders import open_inputs, record_float16, run_folder
 from ascend_mnist.board.om import is_om, opened_om
+from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.flags import add_device_flags, local_path
-from ascend_mnist.commands.input_flags import (
-    add_file_flags,
-    add_graph_flag,
-    feeding_from,
-    first_input_file,
-    print_preprocessing,
-    require_graph,
-)
 from ascend_mnist.errors import COMMAND, CommandError, InputError
 from ascend_mnist.runtime.device import choose_device
 from ascend_mnist.runtime.startup import expect_inputs_of
@@ -40,26 +33,26 @@ def main(argv: list[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("infer", __doc__)
-    add_graph_flag(parser, "a frozen graph, or on a board an .om")
+    input_flags.add_graph_flag(parser, "a frozen graph, or on a board an .om")
     parser.add_argument("--input_dir", type=local_path, required=True, help="the .bin inputs")
     parser.add_argument("--output_dir", type=local_path, required=True, help="the folder to write")
     parser.add_argument(
         "--float16", action="store_true", help="write the outputs of the float16 simulation"
     )
-    add_file_flags(parser)
+    input_flags.add_file_flags(parser)
     add_device_flags(parser)
     return parser
 
 
 def _infer_with_tensorflow(flags: argparse.Namespace) -> None:
-    require_graph(flags.graph)
+    input_flags.require_graph(flags.graph)
     if flags.float16 and flags.device == "npu":
         raise InputError("--float16 is a simulation on the CPU. Leave out --device npu.")
     wanted = "cpu" if flags.float16 else flags.device
     device = choose_device(wanted, flags.precision_mode, flags.allow_unproven_npu)
     if flags.output_dir.resolve() == flags.input_dir.resolve():
         raise InputError("--output_dir must be another folder than --input_dir.")
-    expect_inputs_of(first_input_file(flags.input_dir).stat().st_size)
+    expect_inputs_of(input_flags.first_input_file(flags.input_dir).stat().st_size)
     device.load()
     from ascend_mnist.board.model import infer_folder, load_model
     from ascend_mnist.float16.simulation import rounded_to_float16
@@ -67,14 +60,14 @@ def _infer_with_tensorflow(flags: argparse.Namespace) -> None:
     from ascend_mnist.graph.runner import Runner
 
     model = load_model(flags.graph)
-    feeding = feeding_from(flags, model)
+    feeding = input_flags.feeding_from(flags, model)
     graph = model.with_shapes(feeding.shapes).graph
     graph = rounded_to_float16(graph) if flags.float16 else graph
     with Runner(graph, repeated=True, device=device) as runner, progress() as show:
         latency = infer_folder(model, runner, feeding, flags.output_dir, "infer", show)
     simulated = ", with float16 simulated" if flags.float16 else ""
     print(f"Ran {feeding.folder.record} on: {runner.device_used}{simulated}")
-    print_preprocessing(feeding)
+    input_flags.print_preprocessing(feeding)
     print(f"{latency}\nOutputs: {flags.output_dir}")
     if len(model.graph.outputs) > 1:
         print("\n".join(f"  {index}: {name}" for index, name in enumerate(model.graph.outputs)))
@@ -104,7 +97,7 @@ def _record_simulation(model: Model, feeding: Feeding, folder: Path) -> None:
 
 
 def _infer_on_board(flags: argparse.Namespace) -> None:
-    """Uses pyACL, and no TensorFlow."""
+    """Runs an .om through pyACL, with no TensorFlow."""
     for name in ("float16", "dtype", "batch_size", "mean", "std", "bgr", "precision_mode"):
         if getattr(flags, name):
             raise InputError(f"An .om takes the files as bins wrote them. Leave out --{name}.")

@@ -113,7 +113,7 @@ def without_fix_flags(verb: str, argv: list[str]) -> str:
 
 
 def encoding_from(flags: argparse.Namespace, default: Normalisation | None = None) -> Encoding:
-    """`default` is the model's own normalisation, where that is known."""
+    """Collects the flags for files. `default` is the model's own normalisation, if known."""
     encoding = Encoding(flags.dtype, flags.mean, flags.std, flags.bgr, default)
     if flags.std and max(flags.std) < 1:
         report("Note: --mean and --std apply to pixels from 0 to 255. Is yours meant for 0 to 1?")

@@ -115,7 +115,7 @@ def main(argv: list[str]) -> int:
 
 
 def _forget_earlier_result() -> None:
-    """An earlier PASS must not outlive a crash of this run."""
+    """Removes an earlier PASS, so that it cannot outlive a crash of this run."""
     require_replaceable(Path(record.REPORT), record.is_report)
     if Path(record.REPORT).exists():
         Path(record.REPORT).unlink()

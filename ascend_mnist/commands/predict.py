@@ -19,18 +19,11 @@ from ascend_mnist.board.loaded import Backend, LoadedModel
 from ascend_mnist.board.om import call_om, is_om, opened_om
 from ascend_mnist.board.sources import preparation_for
 from ascend_mnist.chips import DEFAULT_SOC_VERSION, find_chip
+from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.answers import add_answer_flags, picture_paths, print_answers
 from ascend_mnist.commands.command import new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
 from ascend_mnist.commands.flags import add_preparation_flags
-from ascend_mnist.commands.input_flags import (
-    add_class_names_flag,
-    add_graph_flag,
-    add_pixel_flags,
-    encoding_from,
-    require_model,
-    without_fix_flags,
-)
 from ascend_mnist.commands.memory_limit import memory_limit
 from ascend_mnist.errors import COMMAND, InputError
 from ascend_mnist.metadata.description import Description, describe
@@ -52,7 +45,7 @@ def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
     path = flags.graph
     if not (is_om(path) and path.is_file()):
-        require_model(path)
+        input_flags.require_model(path)
     paths, kit = picture_paths(flags), _kit_of(path)
     if kit and (_describes_model(flags) or fix_keywords(flags)):
         raise InputError(f"The kit {kit} records how to use its model. Give only --graph for it.")
@@ -61,7 +54,7 @@ def main(argv: list[str]) -> int:
     elif is_om(path):
         model = _open_om(flags)
     else:
-        model = _open_graph(flags, without_fix_flags("predict", argv))
+        model = _open_graph(flags, input_flags.without_fix_flags("predict", argv))
     with model:
         return print_answers(model, paths, flags)
 
@@ -70,10 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = new_parser("predict", __doc__)
     parser.set_defaults(dtype=None)
     add_answer_flags(parser)
-    add_graph_flag(parser, "a kit, any model that fix takes, or on a board an .om")
-    add_pixel_flags(parser)
+    input_flags.add_graph_flag(parser, "a kit, any model that fix takes, or on a board an .om")
+    input_flags.add_pixel_flags(parser)
     add_preparation_flags(parser)
-    add_class_names_flag(parser)
+    input_flags.add_class_names_flag(parser)
     add_fix_flags(parser)
     return parser
 
@@ -169,7 +162,7 @@ def _with_flags(
     recorded: Description, tensor: TensorSpec, flags: argparse.Namespace
 ) -> Description:
     preparation = preparation_for(tensor, recorded.preparation, flags.resize, flags.fit)
-    normalisation = encoding_from(flags, recorded.normalisation).normalisation(tensor)
+    normalisation = input_flags.encoding_from(flags, recorded.normalisation).normalisation(tensor)
     normalisation.require_channels(preparation.channels)
     names = read_class_names(flags.class_names) if flags.class_names else recorded.class_names
     return Description(names, preparation, normalisation, recorded.states)

@@ -222,6 +222,16 @@ def test_one_number_is_a_class_only_after_a_sigmoid(last, line):
     assert result.stdout == f"a.png: {line}\n" if line else "not a score" in result.stderr
 
 
+@pytest.mark.parametrize("batch", [None, 1])
+def test_scores_with_no_batch_axis_are_still_one_for_each_class(batch):
+    flags = write_colour_classifier()
+    write_graph(lambda x: tf.nn.softmax(tf.squeeze(tf.reduce_mean(x, [1, 2]))), x=[batch, 6, 8, 3])
+    assert ascend_mnist.kit("g.pb", "kit", soc_version=CHIP, **flags).accuracy == 1
+    for model, names in ((["kit"], COLOURS), (["g.pb", "--std", 255], "210")):
+        rows = json.loads(call("predict", "photos", "--json", "--graph", *model).stdout)
+        assert [row["class"] for row in rows] == list(names)
+
+
 def test_a_camera_gives_an_answer_for_each_frame(monkeypatch):
     ascend_mnist.kit("g.pb", "kit", soc_version=CHIP, **write_colour_classifier())
     frames = [(True, np.full((48, 64, 3), rgb[::-1], np.uint8)) for rgb in COLOURS.values()]

@@ -49,7 +49,7 @@ def kit(
 
 @dataclass
 class Request:
-    """The fields from `model` to `fit` are the command's flags."""
+    """What the user asks of `kit`. The fields from `model` to `fit` are the command's flags."""
 
     model: Any
     output_dir: Path

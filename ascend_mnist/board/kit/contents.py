@@ -82,6 +82,7 @@ class KitWriter:
             compared = self.model
         compared.require_repeatable()
         source = self._open_source()
+        source = source if compared is self.model else replace(source, labels=[])
         feeding = self._write_inputs(source)
         self._check(feeding)
         interface = self._interface(source, feeding)

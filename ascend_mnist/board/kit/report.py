@@ -167,7 +167,7 @@ def _slot(name: object, content: str) -> Html:
 
 
 def _without_user_paths(text: str) -> str:
-    """People attach the reports to bug reports, so they name no user."""
+    """Shortens the paths that name the user, because people attach this to bug reports."""
     for folder, short in ((os.getcwd(), "."), (os.path.expanduser("~"), "~")):
         text = re.sub(rf"{re.escape(folder)}(?![\w.-])", short, text) if folder != "/" else text
     return text
