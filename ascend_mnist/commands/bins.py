@@ -11,6 +11,7 @@ from typing import Sequence
 
 from ascend_mnist.board.bins import write_inputs
 from ascend_mnist.board.folders import Record, aipp_path, record_path
+from ascend_mnist.board.interface import read_class_names
 from ascend_mnist.board.sources import Source, open_source, open_test_split
 from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.command import new_parser, progress, report
@@ -30,6 +31,8 @@ def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
     if flags.source and flags.data:
         raise InputError("Give either --source or --data, not both.")
+    if flags.class_names and not flags.source:
+        raise InputError("--class_names numbers the classes of --source. Give that too.")
 
     # The test images can be written before any model is trained.
     needs_graph = bool(flags.source) or flags.graph != input_flags.OUR_GRAPH
@@ -37,11 +40,11 @@ def main(argv: list[str]) -> int:
         input_flags.require_graph(flags.graph)
     description = describe(flags.graph)
     default = description.normalisation if needs_graph else ZERO_TO_ONE
+    names = read_class_names(flags.class_names) if flags.class_names else description.class_names
     choices = {"labels": flags.labels, "resize": flags.resize, "fit": flags.fit}
     inputs = _inputs_of(flags.graph, description, flags.input_shape)
     if flags.source:
-        known = description.class_names, description.preparation
-        source = open_source(flags.source, inputs, *known, **choices)
+        source = open_source(flags.source, inputs, names, description.preparation, **choices)
     else:
         source = open_test_split(flags.graph, flags.data, inputs, **choices)
         images, *shape = source.values[0].shape
@@ -69,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     input_flags.add_graph_flag(parser, "the frozen graph that the inputs are for")
     input_flags.add_source_flags(parser)
     input_flags.add_file_flags(parser)
+    input_flags.add_class_names_flag(parser)
     parser.add_argument("--input_shape", help="for dynamic dimensions, such as x:1,224,224,3")
     return parser
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from ascend_mnist.board.comparison import compare_folders
 from ascend_mnist.board.folders import DTYPES
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, number, progress, report
+from ascend_mnist.commands.flags import errors_as_json
 
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    with progress() as show:
+    with errors_as_json(flags), progress() as show:
         comparison = compare_folders(
             flags.expected_dir,
             flags.actual_dir,

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import re
 from pathlib import Path
+from typing import Iterator
 
 from ascend_mnist.commands.command import report
+from ascend_mnist.errors import CommandError
 from ascend_mnist.runtime.device import DEVICES, PRECISION_MODES
 
 
@@ -17,6 +21,17 @@ def local_path(text: str) -> Path:
             "that the platform passes a local folder, or copy it with moxing.file.copy_parallel."
         )
     return Path(text).expanduser()
+
+
+@contextlib.contextmanager
+def errors_as_json(flags: argparse.Namespace) -> Iterator[None]:
+    """With --json, prints an error as JSON too, so that stdout always holds a result."""
+    try:
+        yield
+    except CommandError as error:
+        if flags.json:
+            print(json.dumps({"ok": False, "error": str(error)}, indent=2))
+        raise
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,8 @@ from ascend_mnist.chips import find_chip
 from ascend_mnist.commands import input_flags
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
 from ascend_mnist.commands.fix import add_fix_flags, fix_keywords
-from ascend_mnist.commands.flags import local_path
+from ascend_mnist.commands.flags import errors_as_json, local_path
 from ascend_mnist.commands.memory_limit import memory_limit
-from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import findings_text
 
 if TYPE_CHECKING:
@@ -25,12 +24,8 @@ if TYPE_CHECKING:
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
-    try:
+    with errors_as_json(flags):
         result = _write(flags, input_flags.without_fix_flags("kit", argv))
-    except CommandError as error:
-        if flags.json:
-            print(json.dumps({"ok": False, "error": str(error)}, indent=2))
-        raise
     ok = not (flags.strict and result.warnings)
     if flags.json:
         print(json.dumps({"ok": ok, "soc_version": flags.soc_version, **_fields(result)}, indent=2))

@@ -109,6 +109,15 @@ def test_class_folders_give_labels(names, labels):
     assert record("in")["sources"] == sorted(f"{name}.png" for name in names)
 
 
+def test_class_names_give_the_folders_another_order():
+    write_graph(tf.negative, x=[None, 6, 8, 3])
+    write_picture("photos/10/a.png")
+    write_picture("photos/2/a.png")
+    Path("names.txt").write_text("2\n10\n")
+    bins("photos", *RAW, "--class_names", "names.txt")
+    assert record("in")["labels"] == [1, 0]
+
+
 @pytest.mark.parametrize("source", ["a.png", np.zeros((2, 6, 8, 3), np.uint8)])
 def test_the_scale_of_pixels_is_asked_for_and_never_guessed(source):
     write_graph(tf.negative, x=[None, 6, 8, 3])

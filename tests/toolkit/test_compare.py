@@ -348,6 +348,7 @@ def test_damaged_outputs_fail(damage, message):
     damage(Path("board/00002_output_0.bin"))
     result = call("compare", "cpu", "board", status=1)
     assert message in result.stdout + result.stderr
+    assert json.loads(call("compare", "cpu", "board", "--json", status=1).stdout)["ok"] is False
 
 
 @pytest.mark.parametrize("text", ["0\n1\n1\n2\n", "\ufeff0, 1, 1, 2", "[0, 1, 1, 2]", None])
