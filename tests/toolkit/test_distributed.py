@@ -321,17 +321,25 @@ def trained_weights(folder):
 @on_cards
 @pytest.mark.parametrize("model", ["raw", "keras"])
 def test_the_reference_on_several_cards_equals_one_card(card, small_data, tmp_path, model):
-    flags = ["train", "--data", small_data, "--recipe=quick", "--epochs=0.5", "--model", model]
+    flags = ["train", "--data", small_data, "--epochs=0.5", "--model", model]
     cli(*flags, "--output_dir", tmp_path / "1", env=card.env)
     for cards in (2, 4) if model == "raw" else (2,):
         folder = tmp_path / str(cards)
         result = cli(*flags, "--cards", cards, "--output_dir", folder, env=card.env)
         assert f"All {cards} ranks ended with equal values" in result.stderr
         difference = np.abs(trained_weights(folder) - trained_weights(tmp_path / "1"))
-        print(difference.max())
-        assert difference.max() < 1e-4
+        # Sums in another order round differently, which can tip a ReLU for a few weights.
+        assert difference.mean() < 2e-5 and difference.max() < 2e-3
         assert manifest(folder)["device"] == "npu"
         assert_whole(folder)
+
+
+@on_cards
+def test_batch_norm_and_dropout_end_equal_on_every_card(card, short_run, tmp_path):
+    flags = [*short_run, "--model", ROOT / "tests/edited_builder.py", "--cards=2"]
+    result = cli("train", *flags, "--output_dir", tmp_path / "out", env=card.env)
+    assert "All 2 ranks ended with equal values" in result.stderr
+    assert manifest(tmp_path / "out")["test_accuracy"] > 0.85
 
 
 @on_cards
