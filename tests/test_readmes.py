@@ -1,9 +1,12 @@
-"""Runs the commands of both READMEs and of the page on your own data, in a fresh clone."""
+"""Runs the commands of both READMEs, in a fresh clone."""
 
 import os
+import shlex
+import shutil
 import sys
 
 import numpy as np
+import PIL
 import pytest
 from PIL import Image
 
@@ -13,11 +16,14 @@ from tests.standins.acl_board import Board
 from tests.standins.cann import install_cann
 
 pytestmark = pytest.mark.slow
+# Red is a cat, and blue is a dog.
 SAVE_MODEL = """
+import numpy as np
 from tensorflow import keras
-layers = [keras.layers.Conv2D(4, 3), keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, "softmax")]
 model = keras.Sequential([keras.Input((16, 16, 3)), *layers])
-model.save("model.h5")
+model.set_weights([np.array([[9, 0], [0, 0], [0, 9]]), np.zeros(2)])
+model.save("model.keras")
 """
 
 
@@ -36,17 +42,17 @@ def follow(clone, tmp_path):
     (clone / ".venv").symlink_to(sys.prefix)
     os.utime(clone / "requirements/run.txt", (0, 0))
     install_cann(tmp_path / "Ascend")
-    board = Board(tmp_path / "board")
+    board = Board(tmp_path / "board", packages=(np, PIL))
 
     def follow(page):
         printed = ""
         for line in doc_commands(page):
-            if line.startswith("bash kit/run.sh"):
-                printed += board.run("bash", clone / "kit/run.sh").stdout
+            if line.startswith(("bash kit/", "python3 kit/")):
+                result = board.run("bash", "-ec", f"cd {shlex.quote(str(clone))}; {line}")
             else:
                 env = {"HOME": tmp_path, "PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
                 result = run("bash", "-ec", line, cwd=clone, env=env)
-                printed += result.stdout + result.stderr
+            printed += result.stdout + result.stderr
         return printed
 
     return follow
@@ -56,11 +62,14 @@ def follow(clone, tmp_path):
 def test_the_three_ways_in(page, follow, clone, mnist):
     photo(stroke(mnist.validation.images[0]), 0.9).save(clone / "my_digit.png")
     write_photos(clone / "photos", {"cat": (150, 0, 0), "dog": (0, 0, 150)})
-    run(sys.executable, "-c", "\n".join([SAVE_MODEL, *doc_blocks(page, "python")]), cwd=clone)
-    (clone / "model.pb").unlink()
+    shutil.copy(clone / "photos/dog/0.jpg", clone / "photo.jpg")
+    program = "\n".join([SAVE_MODEL, *doc_blocks(page, "python")])
+    assert run(sys.executable, "-c", program, cwd=clone).stdout == "dog\n"
+    shutil.rmtree(clone / "kit")
     printed = follow(page)
     assert "Wrote output/hand_write.om for Ascend310B4" in printed
-    assert "\nPASS" in printed and "Nothing to report" in printed
+    assert "\nPASS" in printed and "as rank 0 of 8. Nothing to report" in printed
+    assert "photo.jpg: dog (" in printed and "model.om on Ascend310" in printed
     assert ("my_digit.png: 5 (" in printed) == (page == "README.zh-CN.md")
     assert manifest(clone / "saved_model")["model"] == "keras_seq"
     assert_whole(clone / "saved_model")
