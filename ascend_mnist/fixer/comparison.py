@@ -11,16 +11,17 @@ import numpy as np
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.fixer.job import Job
-from ascend_mnist.fixer.noise import dropout_feed, with_fixed_noise
 from ascend_mnist.fixer.trials import (
     LARGEST_BATCH,
     SIDES,
     Trial,
     calls_from_rows,
+    dropout_feed,
     is_large,
     single_changes,
     unequal_batches,
     usual_trials,
+    with_fixed_noise,
 )
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import Counter
 from typing import Iterable, Sequence
 
 import tensorflow.compat.v1 as tf
@@ -35,7 +36,7 @@ _DIFFERENCES = ("Sub", "SquaredDifference")
 _MAGNITUDES = ("Square", "Abs", "Pow", "L2Loss")
 _STEPS_OF_A_LOSS = (*_MAGNITUDES, "SquaredDifference", "Log", "Neg", "Equal", "Range")
 _ENDS_A_LAYER = ("BiasAdd", "Softmax", "Sigmoid", "Tanh", "Relu")
-_MOST_CANDIDATES = 30
+_MOST_CANDIDATES = 20  # for each set of inputs. The later ones are the terms of a long loss
 
 
 def find_outputs(graph: Graph) -> list[str]:
@@ -158,8 +159,14 @@ class ForwardPass:
             (name for name in self.graph.nodes if name in found),
             key=lambda n: (n in self.scores, n not in self.predicted, len(self.needs(n))),
         )
-        too_many = [name for name in names if name not in ends][_MOST_CANDIDATES:]
-        return [name for name in names if name not in too_many]
+        counts: Counter[str] = Counter()
+        shown = []
+        for name in names:
+            inputs = " ".join(self.needs(name))
+            counts[inputs] += 1
+            if name in ends or counts[inputs] <= _MOST_CANDIDATES:
+                shown.append(name)
+        return shown
 
     def table(self, names: Sequence[str]) -> str:
         """Formats one line for each node, with its shape and the inputs that it needs."""

@@ -1,18 +1,23 @@
-"""Runs a model as it was saved, with its variables and its calls of functions."""
+"""Runs a model as it was saved: with its variables, its calls and its own restore op.
+
+The original gets its weights from TensorFlow here, and the result gets them from our reader in
+checkpoints.py, so the comparison shows a fault in either.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Callable, Container, Dict, Iterator, List, Mapping, Sequence
+from typing import Any, Callable, Container, Dict, Iterable, Iterator, List, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from ascend_mnist.graph.control_flow import loop_frames
 from ascend_mnist.graph.functions import header_for
-from ascend_mnist.graph.graph import Graph, header_of
+from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.imported import for_cpu, importable
 from ascend_mnist.graph.limits import (
     require_small_constants,
@@ -47,6 +52,10 @@ Feed = Dict[str, np.ndarray]
 Answers = List[List[np.ndarray]]  # for each call, each output
 Variables = Mapping[str, tf.Tensor]  # those of a session, by their saved names
 Restore = Callable[[tf.Session, Variables], Any]  # gives each its saved value, if it has one
+RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
+CANNOT_LOAD = "TensorFlow cannot restore the original's weights"
+# Real models use these while they load. Only the restore ops are run: atc has none of the others.
+_ORDINARY_SET_UP = re.compile("Restore|Table|Iterator|Dataset|Options")
 
 
 @dataclass(frozen=True)
@@ -77,14 +86,14 @@ def run_with_variables(
     require_safe(graph, library)
     require_small_constants(graph, library)
     seconds = seconds_allowed(graph, library)
-    graph_def = for_tensorflow(for_cpu(graph))
+    graph_def = _for_tensorflow(for_cpu(graph))
 
     answers = []
     try:
         if onednn_is_on():
             _make_filters_constant(graph_def, _filters(graph, restore))
         with _session_for(graph_def) as (session, variables):
-            tensors = [tensor_at(session.graph, edge) for edge in fetches]
+            tensors = [_tensor_at(session.graph, edge) for edge in fetches]
             require_small_tensors(tensors)
             restore(session, variables)
             for feed in feeds:
@@ -144,7 +153,7 @@ def with_constant_input(
     return Graph([*graph, *changed], graph.outputs, header)
 
 
-def for_tensorflow(graph: Graph) -> tf.GraphDef:
+def _for_tensorflow(graph: Graph) -> tf.GraphDef:
     """Returns the GraphDef to import."""
     graph_def = importable(graph, header_for(graph, graph.header))
     for node in graph_def.node:
@@ -158,7 +167,7 @@ def for_tensorflow(graph: Graph) -> tf.GraphDef:
     return graph_def
 
 
-def tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
+def _tensor_at(graph: tf.Graph, edge: str) -> tf.Tensor:
     return graph.get_tensor_by_name(f"{node_name(edge)}:{port(edge)}")
 
 
@@ -233,7 +242,7 @@ def _make_filters_constant(graph_def: tf.GraphDef, values: Mapping[str, np.ndarr
 def _session_for(graph_def: tf.GraphDef) -> Iterator[tuple[tf.Session, Variables]]:
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
-    variables = {n.name: tensor_at(graph, n.name) for n in graph_def.node if n.op in VARIABLES}
+    variables = {n.name: _tensor_at(graph, n.name) for n in graph_def.node if n.op in VARIABLES}
     with contextlib.closing(open_session(graph, optimise=False)) as session:
         yield session, variables
 
@@ -244,8 +253,88 @@ def _filters(graph: Graph, restore: Restore) -> Feed:
     if not nodes:
         return {}
     bare = Graph((with_inputs(node, []) for node in nodes), (), graph.header)
-    with _session_for(for_tensorflow(bare)) as (session, variables):
+    with _session_for(_for_tensorflow(bare)) as (session, variables):
         restore(session, variables)
         with session.graph.as_default():
             reads = {node.name: read_variable(variables[node.name], node) for node in nodes}
         return dict(session.run(reads))
+
+
+def subgraph(graph_def: tf.GraphDef, edges: Iterable[str]) -> Graph:
+    """Returns only what the edges need. Most of a file is for training and for saving."""
+    nodes = {node.name: node for node in graph_def.node}
+    needed = reachable(edges, lambda name: nodes[name].input)
+    kept = [node for node in graph_def.node if node.name in needed]
+    return Graph(kept, (), header_for(kept, graph_def))
+
+
+def require_safe_set_up(graph: Graph) -> None:
+    """Refuses a model that reaches outside the process while it loads, except for its weights."""
+    ops = {node.op for node in with_functions(graph, graph.header.library)}
+    require_safe(graph, graph.header.library, also=set(filter(_ORDINARY_SET_UP.search, ops)))
+
+
+def restore_in_session(
+    meta_graph: tf.MetaGraphDef,
+    set_up: Sequence[str],
+    path: str,
+    session: tf.Session,
+    variables: Variables,
+) -> set[str]:
+    """Runs the restore op and the initialisers in `set_up`, as TensorFlow's session loader does.
+
+    `path` is that of the weights. Only the steps that touch the variables run. Returns the names
+    of those that they set.
+    """
+    whole = subgraph(meta_graph.graph_def, set_up)
+    stages = _steps_that_set(whole, set_up, list(variables))
+    steps = [step for stage in stages for step in stage]
+    if not steps:
+        return set()
+
+    def read_own_files(node: tf.NodeDef, edge: str) -> None:
+        node.input[0] = edge  # the graph could name any path or address
+
+    graph = with_constant_input(whole, RESTORES, np.array(path), read_own_files).pruned_to(steps)
+    library = graph.header.library
+    require_safe(graph, library, also=RESTORES)
+    require_small_constants(graph, library)
+    seconds = seconds_allowed(graph, library)
+    file_name = meta_graph.saver_def.filename_tensor_name
+    shared = {f"{name}:0": variables[name] for name in variables if name in graph.nodes}
+    try:
+        with session.graph.as_default():
+            scope = session.graph.unique_name("set_up", mark_as_used=False)
+            tf.import_graph_def(_for_tensorflow(graph), shared, name=scope)
+        feed = {f"{scope}/{file_name}": path} if node_name(file_name) in graph.nodes else {}
+        for stage in stages:
+            session.run([f"{scope}/{step}" for step in stage], feed, options=deadline(seconds))
+    except RUN_ERRORS as error:
+        raise run_error(error, CANNOT_LOAD, seconds) from error
+    return set(map(node_name, shared))
+
+
+def restore_by_name(graph: Graph, path: str, session: tf.Session, variables: Variables) -> None:
+    """Restores a graph that has no Saver. The default one takes the variables' names for keys."""
+    if not variables:
+        return
+    with session.graph.as_default():
+        values = tf.raw_ops.RestoreV2(
+            prefix=path,
+            tensor_names=list(variables),
+            shape_and_slices=[""] * len(variables),
+            dtypes=[dtype_of(graph[name]) for name in variables],
+        )
+    assign(dict(zip(variables, session.run(values))), session, variables)
+
+
+def _steps_that_set(graph: Graph, set_up: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+    """Lists, for each node of `set_up`, those of the steps that it groups that the names need."""
+    wanted, stages = set(names), []
+    variables = {node.name for node in graph.of_type(*VARIABLES)}
+    for stage in reversed(set_up):  # an initialiser may read what an earlier stage has set
+        grouped = reachable([stage], lambda n: graph[n].input if graph[n].op == "NoOp" else ())
+        steps = [step for step in sorted(grouped) if not wanted.isdisjoint(graph.ancestors([step]))]
+        wanted |= variables & graph.ancestors(steps)
+        stages.append(steps)
+    return stages[::-1]

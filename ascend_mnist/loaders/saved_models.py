@@ -5,25 +5,35 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import tempfile
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.graph import Graph
+from ascend_mnist.graph.limits import MOST_SECONDS, require_small_constants
 from ascend_mnist.graph.nodes import attribute, node_name
 from ascend_mnist.graph.ops import CALLS, VARIABLES
-from ascend_mnist.loaders.original import Original, Variables, assign
-from ascend_mnist.loaders.restore import (
+from ascend_mnist.graph.runner import RUN_ERRORS, run_error
+from ascend_mnist.graph.safety import require_safe
+from ascend_mnist.loaders.checkpoints import Checkpoint, assigned_weights, weight_files
+from ascend_mnist.loaders.original import (
+    CANNOT_LOAD,
+    Feed,
+    Original,
+    Variables,
+    assign,
+    read_variable,
     require_safe_set_up,
     restore_in_session,
-    restore_objects,
     subgraph,
 )
 from ascend_mnist.loaders.source import Source, Weights, with_keys_as_names
-from ascend_mnist.loaders.weights import Checkpoint, assigned_weights, weight_files
+from ascend_mnist.runtime.internals import eager_mode
 
 _KIND = "SavedModel"
 _INITIALISER = "__saved_model_init_op"
@@ -40,7 +50,8 @@ def open_saved_model(path: Path, saved_model: Any, signature: str | None) -> Sou
     initialisers = _initialisers(meta_graph)
     set_up = [*filter(None, [meta_graph.saver_def.restore_op_name]), *initialisers]
     require_safe_set_up(subgraph(meta_graph.graph_def, set_up))
-    restore = functools.partial(restore_in_session, meta_graph, set_up, checkpoint)
+    pattern = checkpoint.pattern if checkpoint else ""
+    restore = functools.partial(restore_in_session, meta_graph, set_up, pattern)
     declared = meta_graph.signature_def[name]  # an empty one, if there is none
     inputs, outputs = _tensors(declared.inputs), _tensors(declared.outputs)
     metadata = path.with_name("keras_metadata.pb")
@@ -69,7 +80,7 @@ def open_saved_model(path: Path, saved_model: Any, signature: str | None) -> Sou
     def restore_all(session: tf.Session, variables: Variables) -> None:
         missed = variables.keys() - restore(session, variables)
         if missed & captured.keys():
-            values = restore_objects(path.parent, meta_graph, name, [graph[n] for n in captured])
+            values = _restore_objects(path.parent, meta_graph, name, [graph[n] for n in captured])
             assign(values, session, variables)
 
     initialised = assigned_weights(subgraph(meta_graph.graph_def, initialisers), initialisers, None)
@@ -172,3 +183,32 @@ def _object_weights(
         return value
 
     return weights
+
+
+def _restore_objects(
+    folder: Path, meta_graph: tf.MetaGraphDef, signature: str, captured: Sequence[tf.NodeDef]
+) -> Feed:
+    """Restores the variables that a signature captures with tf.saved_model.load.
+
+    That is slow, and fails on the optimiser of a Keras 2 model. It is only for the variables of
+    Keras 3, which the file's restore op can miss.
+    """
+    graph_def, objects = meta_graph.graph_def, meta_graph.object_graph_def
+    calls = [tf.NodeDef(name=name, op=name) for name in objects.concrete_functions]
+    require_safe(calls, graph_def.library)  # the loader may call any of them
+    require_small_constants([*graph_def.node, *calls], graph_def.library)
+    with tempfile.TemporaryDirectory() as scratch, eager_mode():
+        # The loader gets only the graph that was scanned, under a path that is no pattern.
+        saved_model = SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+        Path(scratch, "saved_model.pb").write_bytes(saved_model.SerializeToString())
+        Path(scratch, "variables").symlink_to(folder.resolve() / "variables")
+        try:
+            model = tf.saved_model.load_v2(scratch)
+            handles = model.signatures[signature].captured_inputs
+            return {
+                node.name: np.array(read_variable(handle, node))
+                for node, handle in zip(captured, handles)
+                if node.op in VARIABLES
+            }
+        except (AttributeError, LookupError, OSError, RuntimeError, *RUN_ERRORS) as error:
+            raise run_error(error, CANNOT_LOAD, MOST_SECONDS) from error

@@ -19,7 +19,7 @@ from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.nodes import new_const, with_inputs
 from ascend_mnist.graph.samples import seeded_values
 from ascend_mnist.loaders import any_model
-from ascend_mnist.loaders.weights import Checkpoint
+from ascend_mnist.loaders.checkpoints import Checkpoint
 from ascend_mnist.rewrites import pipeline
 from tests.graphs import IS_TF1, batch_norm, build, conv, evaluate, weights
 from tests.model_files import keras_of

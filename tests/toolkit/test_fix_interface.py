@@ -162,6 +162,12 @@ def residual():
     return mse(tf.add(layer(rows("x"), name="residual"), rows("base"), "y"), rows("target"))
 
 
+def residual_with_a_long_loss():
+    change = layer(rows("x"))
+    penalty = tf.add_n([tf.reduce_mean(tf.sin(change * float(n))) for n in range(40)])
+    return mse(tf.add(change, rows("base"), "y"), rows("target")) + penalty
+
+
 def denoiser():
     x = rows("x")
     return mse(tf.subtract(x, layer(x), "y"), rows("target"))
@@ -211,6 +217,7 @@ def two_ends():
     ("network", "needs"),
     [
         (residual, "x, base"),
+        (residual_with_a_long_loss, "x, base"),
         (denoiser, "x"),
         (smooth_loss, "x"),
         (adversarial, "x"),
