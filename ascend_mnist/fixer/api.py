@@ -54,11 +54,13 @@ def fix(
     Raises InputError if the call or the model is unusable, and CommandError if errors remain or
     the result differs from the model. Nothing is written then.
     """
-    shapes = parse_input_shape(input_shape)
+    shapes = parse_input_shape(input_shape or "")
     request = Request(
         model=model,
         output=Path(output),
-        outputs=outputs.replace(",", " ").split() if isinstance(outputs, str) else list(outputs),
+        outputs=outputs.replace(",", " ").split()
+        if isinstance(outputs, str)
+        else [*(outputs or ())],
         input_shape={edge: sizes_text(shape) for edge, shape in shapes.items()},
         settings=_settings(set),
         signature=signature,

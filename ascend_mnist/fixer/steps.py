@@ -19,9 +19,12 @@ from ascend_mnist.fixer.inputs import (
 )
 from ascend_mnist.fixer.interface import in_order
 from ascend_mnist.fixer.job import Job
+from ascend_mnist.fixer.trials import dropout_feed
+from ascend_mnist.graph.branches import remove_dead_branches
 from ascend_mnist.graph.graph import Graph
-from ascend_mnist.graph.inputs import input_shapes
+from ascend_mnist.graph.inputs import input_shapes, sizes_text, tensor_type
 from ascend_mnist.graph.nodes import plain_edge
+from ascend_mnist.graph.ops import GATHERS, LAYERS
 from ascend_mnist.graph.safety import with_functions
 from ascend_mnist.graph.settings import set_inputs
 from ascend_mnist.rewrites.pipeline import Rewritten, rewrite_for_ascend
@@ -122,7 +125,12 @@ def _changes(job: Job, rewritten: Rewritten, report: Report) -> list[str]:
     dropped = dropped_input_notes(job, input_shapes(rewritten.graph))
     warned = {node for finding in report.warnings for node in finding.nodes}
     skipped = [f"{name}: {why}" for name, why in rewritten.skipped.items() if name in warned]
-    return [*job.notes, *dropped, *rewritten.changes, *skipped]
+    changes = [*job.notes, *dropped, *rewritten.changes, *skipped]
+    if "remove_dropout" in rewritten.applied:
+        running = remove_dead_branches(set_inputs(job.graph, job.settings))
+        if dropout_feed(running):
+            changes.append("Dropout was always on in the model, and is removed.")
+    return changes
 
 
 def _cause(job: Job, comparison: Comparison, failure: Disagreement) -> str:
@@ -151,18 +159,24 @@ def _cause(job: Job, comparison: Comparison, failure: Disagreement) -> str:
 
 
 def _ask_about_tables(job: Job, result: Graph) -> None:
-    """Suggests ending the graph in front of a lookup table, such as one of class names."""
+    """Suggests cutting off a lookup table: a vocabulary in front, or class names at the end."""
     lookups = result.of_type("LookupTableFind", "LookupTableFindV2")
     if not lookups:
         return
     keys = list(dict.fromkeys(plain_edge(node.input[1]) for node in lookups))
+    behind = result.descendants(node.name for node in lookups)
+    is_in_front = any(node.name in behind for node in result.of_type(*LAYERS, *GATHERS))
     job.questions.append(
         f"{lookups[0].name} looks {keys[0]} up in the table {lookups[0].input[0]}. An .om has no "
-        "tables, so the graph must end in front of it, and your own program must do the lookup. "
-        f"To start the graph behind it instead, name {lookups[0].name} in --input_shape."
+        f"tables, so the graph must {'start behind' if is_in_front else 'end in front of'} it, "
+        "and your own program must do the lookup."
     )
-    behind = result.descendants(node.name for node in lookups)
-    job.suggested.outputs[:] = [*(n for n in result.outputs if n not in behind), *keys]
+    if is_in_front:
+        shapes = {node.name: tensor_type(result, node.input[1])[1] for node in lookups}
+        job.suggested.input_shape.clear()
+        job.suggested.input_shape.update({n: sizes_text(s or ()) for n, s in shapes.items()})
+    else:
+        job.suggested.outputs[:] = [*(n for n in result.outputs if n not in behind), *keys]
     job.raise_questions()
 
 

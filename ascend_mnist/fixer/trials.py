@@ -36,6 +36,7 @@ from ascend_mnist.tensors import Shape, TensorSpec
 SIDES = (32, 256)  # for dynamic dimensions. The second is for networks that halve a picture often
 LARGEST_BATCH = 4
 _UNIT, _SIGNED, _PIXELS = (0, 1), (-3, 3), (0, 255)
+_UNNAMED = "arr_0"  # as np.savez calls an array that has no name
 _FEWER_ROWS = "Give --inputs fewer rows."
 _SEED = np.array([1, 2], np.int64)
 # Each op's stateless form, and the position of its seed. That draws the same in every step of a
@@ -137,7 +138,7 @@ def read_rows(inputs: Any) -> Feed:
                     file.seek(0)
                 limits.require_at_most(size, limits.MOST_INPUT_BYTES, what, _FEWER_ROWS)
                 return read_rows(np.load(file, allow_pickle=False))
-        named = inputs if isinstance(inputs, Mapping) else {"arr_0": inputs}
+        named = inputs if isinstance(inputs, Mapping) else {_UNNAMED: inputs}
         return {str(name): np.asarray(named[name]) for name in named}
     except OSError as error:
         raise InputError(f"{what} cannot be read: {error.strerror or error}") from error
@@ -151,7 +152,7 @@ def read_rows(inputs: Any) -> Feed:
 def calls_from_rows(rows: Feed, inputs: Sequence[TensorSpec], most_rows: int) -> list[Feed]:
     """Splits the user's rows into calls. An input with only one call's values gets them in each."""
     names = [each.name for each in inputs]
-    if len(rows) == len(names) == 1:
+    if list(rows) == [_UNNAMED] and len(names) == 1:
         rows = dict(zip(names, rows.values()))
     if not rows or set(rows) != set(names):
         raise InputError(
@@ -185,7 +186,7 @@ def _converted(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
             return converted
     raise InputError(
         f"The input {spec} cannot take the array of --inputs, which is {array.dtype} "
-        f"{list(array.shape)}. The rows go along the first axis."
+        f"{list(array.shape)}. The rows go along the first axis, and each value must fit the type."
     )
 
 

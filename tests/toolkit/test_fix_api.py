@@ -142,6 +142,22 @@ def test_a_table_of_class_names_is_cut_off_by_the_suggested_command(fix):
     assert fix(build(read), *suggested_flags(message)).outputs == ["ids"]
 
 
+def test_a_vocabulary_in_front_is_cut_off_by_the_suggested_command(fix):
+    def embed(x):
+        ids = tf.lookup.KeyValueTensorInitializer(np.int64([7, 9]), np.int64([1, 2]))
+        return tf.gather(weights(3, 4), tf.lookup.StaticHashTable(ids, 0).lookup(x, name="ids"))
+
+    graph = build(embed, (1, 2), tf.int64)
+    after = fix(graph, *suggested_flags(fix(graph, status=2)))
+    (name,) = after.inputs
+    np.testing.assert_array_equal(evaluate(after.graph, {name: [[2, 0]]})[0], weights(3, 4)[[2, 0]])
+
+
+def test_dropout_that_was_always_on_is_named(fix):
+    assert "Dropout was always on" in fix(build(lambda x: tf.nn.dropout(x, rate=0.5))).text
+    assert "always on" not in fix(build(lambda x: tf.nn.dropout(x, rate=scalar()))).text
+
+
 @pytest.mark.slow
 def test_progress_is_shown_on_a_terminal(tmp_path):
     words = [sys.executable, ROOT / "cli.py", "fix", save(build(conv), tmp_path / "in.pb")]
@@ -167,7 +183,7 @@ def test_the_pages_commands_work(tmp_path, monkeypatch):
     build_whole(training)
     model = tf2.keras.Sequential([tf2.keras.Input([4]), tf2.keras.layers.Dense(2)])
     model.save("model.h5")
-    np.savez("rows.npz", x=weights(5, 4))
+    np.savez("rows.npz", weights(5, 4))
     for line in doc_commands(PAGE):
         call(*shlex.split(line)[1:])
     assert evaluate(

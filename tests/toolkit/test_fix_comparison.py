@@ -352,6 +352,11 @@ def test_unusable_rows_are_refused(fix, tmp_path, arrays, expected):
     assert expected in fix(graph, *with_rows(tmp_path, **arrays), status=2)
 
 
+def test_rows_under_another_name_are_refused(fix, tmp_path):
+    flags = with_rows(tmp_path, labels=weights(3, 2))
+    assert "It has: labels" in fix(build(tf.tanh, (None, 2)), *flags, status=2)
+
+
 def test_a_file_of_rows_that_is_missing_or_damaged_is_refused(fix, tmp_path):
     flags = with_rows(tmp_path, x=weights(50, 2))
     flags[1].write_bytes(flags[1].read_bytes()[:200])
