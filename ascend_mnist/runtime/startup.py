@@ -30,10 +30,14 @@ def load_tensorflow(quiet: bool = True) -> None:
 
     # The import makes a million objects that live for ever: searching them for garbage is waste.
     gc.disable()
+    # Linking each native function at its first call, and not all now, saves a tenth of the time.
+    linking = sys.getdlopenflags()
+    sys.setdlopenflags(linking & ~os.RTLD_NOW | os.RTLD_LAZY)
     try:
         with _stderr_only_on_failure() if quiet else contextlib.nullcontext():
             import tensorflow as tf
     finally:
+        sys.setdlopenflags(linking)
         gc.freeze()
         gc.enable()
     if quiet:
