@@ -26,7 +26,7 @@ def train(run: TrainingRun) -> dict[str, np.ndarray]:
     steps = recipe.steps(len(run.dataset.train))
     steps_per_epoch = recipe.steps_per_epoch(len(run.dataset.train))
 
-    with run.open_session(model.graph, step.branches) as session:
+    with run.open_session(model.graph, steps, step.branches) as session:
         model.initialise(session)
         saved = run.saved_state  # empty, unless an interrupted run resumes
         if saved:

@@ -30,17 +30,20 @@ class Step:
         if rest:
             raise InputError(f"--batch_size must be a multiple of {hvd.size()}, the card count.")
         self.x_img = tf.placeholder(tf.float32, [rows, *recipe.network.image_shape], name="x_img")
-        self.training = call = model(self.x_img, training=True)
         self.y_num = tf.placeholder(tf.int32, [rows], name="y_num")
         self.rate = tf.placeholder(tf.float32, [], name="learning_rate")
-        # Frozen layers give the same features in every epoch, so the loop computes them once.
-        self.inputs = self.x_img if recipe.distortion else call.features
 
         # A CPU runs two half batches side by side faster than it runs one whole batch.
-        logits, self.branches = call.logits, 1
-        if on_cpu and recipe.mnist_tricks and rows % 2 == 0 and not (call.losses or call.updates):
-            halves = [model(half, training=True).logits for half in tf.split(self.x_img, 2)]
-            logits, self.branches, self.inputs = tf.concat(halves, axis=0), 2, self.x_img
+        calls = []
+        if on_cpu and recipe.mnist_tricks and rows % 2 == 0:
+            calls = [model(half, training=True) for half in tf.split(self.x_img, 2)]
+        if not calls or calls[0].losses or calls[0].updates:  # these need the whole batch
+            calls = [model(self.x_img, training=True)]
+        self.training = call = calls[0]
+        self.branches = len(calls)
+        logits = tf.concat([each.logits for each in calls], axis=0)
+        # Frozen layers give the same features in every epoch, so the loop computes them once.
+        self.inputs = self.x_img if recipe.distortion or self.branches > 1 else call.features
 
         targets = tf.one_hot(self.y_num, recipe.network.classes)
         if recipe.mnist_tricks:

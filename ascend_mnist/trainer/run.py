@@ -29,6 +29,7 @@ from ascend_mnist.trainer.results import in_fixed_batches
 from ascend_mnist.trainer.snapshot import Snapshot
 
 _POINTS = 100  # or more, on the curve of the loss
+_STEPS_TO_OPTIMISE = 300  # in a shorter run, Grappler costs more time than it saves
 
 
 class TrainingRun:
@@ -47,7 +48,7 @@ class TrainingRun:
         self._losses: list[float] = []  # of this epoch
 
     @contextlib.contextmanager
-    def open_session(self, graph: tf.Graph, branches: int = 1) -> Iterator[tf.Session]:
+    def open_session(self, graph: tf.Graph, steps: int, branches: int = 1) -> Iterator[tf.Session]:
         """Opens the session. `branches` is how many parts of a step can run side by side."""
         if self.device.adapter is not None:
             self._session = open_session(graph, self.device, training=True)
@@ -55,6 +56,7 @@ class TrainingRun:
             config = config_for(self.device, training=True)
             if branches >= _cores():  # a core for each branch wastes less than sharing each op
                 config.intra_op_parallelism_threads = 1
+            config.graph_options.rewrite_options.disable_meta_optimizer = steps < _STEPS_TO_OPTIMISE
             self._session = tf.Session(graph=graph, config=config)
             self._snapshot.device_used = "cpu"
         with self._session:
