@@ -96,7 +96,7 @@ class KitWriter:
         record_float16(expected, simulated.float16)
         if keep:
             (folder / record.KEEP_DTYPE).write_text(keep_file_text(keep), encoding="utf-8")
-        changed_classes = study.warnings if interface.classifier else []
+        changed_classes = replace(study, plain=simulated).warnings if interface.classifier else []
         for reason in changed_classes if simulated.passed else [_IMPRECISE]:
             self.warnings.append(warning(None, reason, f"See the layers in {record.PAGE}."))
 

@@ -72,7 +72,9 @@ def layer_table(layers: Sequence[Layer], precision: Precision, keep: Sequence[st
         errors = [f"{half.added:.2%}", f"{half.error:.2%}"] if half else ["", ""]
         place = each.runs_on + (", kept in float32" if each.name in keep else "")
         work = [each.weights or "", each.multiply_adds or ""]
-        rows.append([each.name, each.op, shape_text(each.shape), *work, *errors, place])
+        name = Html(page.joined([each.name]).replace("/", "/<wbr>"))  # so that a long one wraps
+        shape = shape_text(each.shape).replace(", ", ",")
+        rows.append([name, each.op, shape, *work, *errors, place])
     if len(layers) > _MOST_LAYERS:
         rows.append([f"{len(layers) - _MOST_LAYERS:,} more, which check --layers lists"])
     header = ["Node", "Op", "Shape", "Weights", "Multiply-adds"]
