@@ -103,7 +103,7 @@ class Comparison:
         return self._difference
 
     def is_wrong(self, stage: Graph, feeds: Sequence[Feed]) -> bool:
-        """Whether a graph from between the rewrites disagrees with the original too."""
+        """Says whether a graph from between the rewrites disagrees with the original too."""
         shapes = input_shapes(stage)
         if any((shapes.get(n) or ())[:1] == (batch,) for n, batch in self._old_batches.items()):
             feeds = [part for feed in feeds for part in self._in_old_batches(feed)]
@@ -136,7 +136,7 @@ class Comparison:
         raise OriginalFails(f"{failure}\n{_OWN_ROWS}") from failure
 
     def _further_batches(self, side: int) -> list[Trial]:
-        """A batch that has become dynamic must also work above the one that was fixed."""
+        """Returns a trial above a batch that was fixed, or trials with unequal batches."""
         freed = [old for name, old in self._old_batches.items() if self._shapes[name][0] is None]
         if freed:
             return [Trial(side, batch=max(freed) + 1)]

@@ -181,7 +181,7 @@ def _ask_about_tables(job: Job, result: Graph) -> None:
 
 
 def _refuse_augmentation(job: Job, result: Graph) -> None:
-    """Keras 3 can export its augmentation layers turned on. They all draw uniform noise."""
+    """Refuses a SavedModel with Keras 3's uniform noise, which all its augmentation draws."""
     nodes = with_functions(result, result.header.library)
     noise = next((node for node in nodes if node.op.startswith("StatelessRandomUniform")), None)
     if noise is not None and job.source.kind == "SavedModel":
@@ -193,7 +193,7 @@ def _refuse_augmentation(job: Job, result: Graph) -> None:
 
 
 def _refuse_errors(report: Report, skipped: Mapping[str, str]) -> None:
-    """`skipped` says, for nodes of the graph, why a rewrite left them."""
+    """Raises if `check` found errors. `skipped` says why a rewrite left some nodes."""
     if report.errors:
         reasons = {why: name for name, why in reversed(list(skipped.items()))}
         lines = [f"A rewrite had to leave {name}: {why}" for why, name in reasons.items()]

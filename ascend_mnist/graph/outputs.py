@@ -91,7 +91,7 @@ def choose_outputs(graph: Graph, wanted: Sequence[str], declared: Sequence[str] 
 
 
 def _is_left_by_loop(graph: Graph, name: str) -> bool:
-    """tf.while_loop gives each loop variable an Identity, even its own counter at port 0."""
+    """Says whether it is the Identity that tf.while_loop gives to an unused loop variable."""
     if graph[name].op != "Identity":
         return False
     loop = graph[graph[name].input[0]]

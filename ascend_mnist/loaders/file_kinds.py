@@ -26,7 +26,7 @@ def decoded(content: bytes) -> str:
 
 
 def is_keras_file(path: Path) -> bool:
-    """Whether it is a .keras, an .h5, or the JSON that goes with weights."""
+    """Says whether it is a .keras, an .h5, or the JSON that goes with weights."""
     return require_model_file(path).startswith((ZIP, HDF5)) or path.suffix == ".json"
 
 

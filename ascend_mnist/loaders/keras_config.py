@@ -60,6 +60,7 @@ class StoredModel:
 
 
 def read_stored_model(path: Path) -> StoredModel:
+    """Reads the config of a .keras, an .h5, or weights beside a JSON. It needs no Keras."""
     start = require_model_file(path)
     if start.startswith(ZIP):
         return _from_zip(path)
@@ -169,6 +170,7 @@ def arguments(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_no_code(path: Path, config: Any, keras: Any) -> None:
+    """Refuses a Lambda, a lookup layer, and any class or function that is not Keras's own."""
     built_in = {name for family in _FAMILIES.split("|") for name in _names_in(keras, family)}
     experimental = getattr(keras.layers, "experimental", None)  # where Keras 2.6 has some layers
     built_in.update(
@@ -251,7 +253,7 @@ def _is_built_in(part: dict[str, Any], built_in: set[str], keras: Any) -> bool:
 
 
 def _require_plain_op(path: Path, layer: str, part: dict[str, Any]) -> None:
-    """Keras 2 stores `x + 1` as a layer that names a TensorFlow op or function: any at all."""
+    """Refuses an op layer that is not arithmetic. Keras 2 lets one name any op or function."""
     if part["class_name"] == "TensorFlowOpLayer":
         node = json_format.ParseDict(arguments(part)["node_def"], tf.NodeDef())
         require_safe([node], tf.GraphDef().library)

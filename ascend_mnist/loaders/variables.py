@@ -61,7 +61,7 @@ class ByValue:
     """Converts the nodes of a graph, or of one function. Each node keeps its name."""
 
     def __init__(self, library: Any, variables: Mapping[str, tf.NodeDef]) -> None:
-        """`variables` maps each name that stands for a variable to the variable's node."""
+        """Starts from `variables`, which has the variable's node for each name that is one."""
         self.writes: list[Write] = []
         self._library = library  # converted functions are added to it
         self._variables = {(name, 0): variable for name, variable in variables.items()}

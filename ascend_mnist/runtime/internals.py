@@ -16,7 +16,7 @@ __all__ = ["eager_mode", "flatten_with_tuple_paths"]
 
 
 def run_grappler(config: Any, meta_graph: Any) -> Any:
-    """On a made-up CPU. With the real devices it would open a session, and log that it did."""
+    """Optimises a graph for a made-up CPU. With real devices it would open a session, and log."""
     cpu = NamedDevice(
         name="/job:localhost/replica:0/task:0/device:CPU:0", properties={"type": "CPU"}
     )
@@ -24,13 +24,13 @@ def run_grappler(config: Any, meta_graph: Any) -> Any:
 
 
 def argument_names(function: Any) -> list[str]:
-    """The keywords by which every version calls a concrete function with plain tensors."""
+    """Lists the keywords by which every version calls a concrete function with plain tensors."""
     return list(function._arg_keywords)
 
 
 @functools.lru_cache(maxsize=None)
 def op_definition(op: str) -> Any:
-    """The OpDef, or None if this TensorFlow has no such op."""
+    """Returns the OpDef, or None if this TensorFlow has no such op."""
     if hasattr(op_def_registry, "get"):
         return op_def_registry.get(op)
     return op_def_registry.get_registered_ops().get(op)  # 1.15

@@ -58,7 +58,7 @@ def expect_single_runs() -> None:
 
 
 def onednn_is_on() -> bool:
-    """Whether oneDNN may be on. Unless it is told, TensorFlow decides by the CPU."""
+    """Says whether oneDNN may be on. Unless it is told, TensorFlow decides by the CPU."""
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
 
 
