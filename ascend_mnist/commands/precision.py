@@ -13,7 +13,7 @@ from ascend_mnist.chips import FAMILIES, Chip, find_chip, has_float32_kernel
 from ascend_mnist.chips.atc_flags import require_keep_file_replaceable, write_keep_file
 from ascend_mnist.commands.check import table_text
 from ascend_mnist.commands.command import add_verdict_flags, new_parser, progress, report
-from ascend_mnist.commands.flags import local_path
+from ascend_mnist.commands.flags import errors_as_json, local_path
 from ascend_mnist.commands.input_flags import (
     add_file_flags,
     feeding_from,
@@ -33,6 +33,11 @@ _NOTABLE = 0.05  # of the error that the worst node adds
 
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
+    with errors_as_json(flags):
+        return _judge(flags)
+
+
+def _judge(flags: argparse.Namespace) -> int:
     require_graph(flags.graph)
     require_keep_file_replaceable(flags.output)
     first_input_file(flags.input_dir)
@@ -45,6 +50,7 @@ def main(argv: list[str]) -> int:
     feeding = feeding_from(flags, whole)
     whole = whole.with_shapes(feeding.shapes)
     model = whole.before_nms()
+    model.require_repeatable()
     with tempfile.TemporaryDirectory() as scratch, progress() as show:
         folder = Path(scratch, "float32")
         study = study_precision(model, feeding, folder, flags.soc_version, show=show)

@@ -49,6 +49,13 @@ def overflowing(x):
     return dense(dense(dense(x, 16, "first"), 12, "big", 5e4) * 1e-5, 4, "last")
 
 
+def test_noise_is_not_taken_for_float16s_error():
+    write_graph(lambda x: x + tf.random.normal([1, 3], name="noise"), x=[1, 3])
+    np.save("rows.npy", weights(2, 3))
+    bins("rows.npy")
+    assert "is random" in precision(status=2)
+
+
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(-3, 3)), max_size=5))
 def test_the_simulator_equals_numpys_float16_arithmetic(steps):
