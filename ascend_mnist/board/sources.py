@@ -210,9 +210,10 @@ def _with_flags(steps: Preparation, resize: str | None, fit: str | None) -> Prep
 def _picture_shape(graph_input: TensorSpec) -> tuple[int, int, int]:
     sizes = graph_input.picture_shape or (graph_input.shape or ())[1:]
     if graph_input.shape is None or None in sizes:
+        blanks = [str(size or "SIZE") for size in (graph_input.shape or [None] * 4)[1:]]
         raise InputError(
-            f"The input {graph_input} leaves the size of its pictures open. "
-            f"Give it, such as: --input_shape {graph_input.name}:1,224,224,3"
+            f"The input {graph_input} has a dynamic size, and an .om needs a fixed one. "
+            f"Fill in: --input_shape {graph_input.name}:1,{','.join(blanks)}"
         )
     known = [size or 0 for size in sizes]
     if graph_input.picture_shape:
