@@ -1,30 +1,22 @@
-"""Runs one contestant in a process of its own, and measures it from outside."""
+"""The contestants of the training benchmark: our recipes, an older release, and the peers."""
 
 from __future__ import annotations
 
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ascend_mnist.files.layout import FROZEN
 from ascend_mnist.metadata.manifest import MANIFEST
+from benchmarks.measure import measure
 
 MNIST_RECIPES = ("quick", "default", "best")
 RELEASE = {recipe: f"{recipe}, in the release" for recipe in MNIST_RECIPES}
 PYTORCH = {1: "PyTorch peer, 1 epoch", 4: "PyTorch peer, 4 epochs"}
 KERAS = "Keras example"
 _KERAS_EPOCHS = 15
-# What holds TensorFlow and PyTorch to each set. `native` is all that the CPU has.
-INSTRUCTION_SETS = {
-    "native": {},
-    "avx2": {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"},
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,6 @@ class Result:
 class Contestants:
     tensorflow_python: str
     npz: Path  # the peers' copy of MNIST, which is not compressed
-    instruction_set: str
 
     def ours(self, recipe: str, builder: str, seed: int, release: Path | None = None) -> Result:
         """Runs this checkout's train.py, or that of the checkout `release`."""
@@ -73,20 +64,5 @@ class Contestants:
 
     def _run(self, *command: Any) -> tuple[str, float, float]:
         # We turn oneDNN on for ourselves, so the Keras example gets it too.
-        settings = {"TF_ENABLE_ONEDNN_OPTS": "1", **INSTRUCTION_SETS[self.instruction_set]}
-        return measured(*command, settings=settings)
-
-
-def measured(*command: Any, settings: dict[str, str] | None = None) -> tuple[str, float, float]:
-    """Returns a command's output, its wall time in seconds, and its peak memory in MB."""
-    words, environment = list(map(str, command)), {**os.environ, **(settings or {})}
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(words, stdout=output, stderr=log, env=environment)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        log.seek(0)
-        if process.returncode:
-            sys.exit(f"{process.args!r} failed:\n{log.read()}")
-        return output.read(), seconds, usage.ru_maxrss * 1024 / 1e6
+        cost = measure(*command, TF_ENABLE_ONEDNN_OPTS="1")
+        return cost.output, cost.seconds, cost.megabytes

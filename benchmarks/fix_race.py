@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from benchmarks.measure import measure
 
 MODELS = ("MobileNetV2", "DenseNet121", "EfficientNetB0")
 _CLI = Path(__file__).resolve().parents[1] / "cli.py"
@@ -23,26 +20,6 @@ for name in names:
     model = getattr(keras.applications, name)(weights=None, input_shape=(160, 160, 3))
     model.export(f"{folder}/{name}")
 """
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
-def measure(*words: object, **options: Any) -> Cost:
-    """Returns the time and the peak memory of a whole process. `options` go to Popen."""
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, words)), stdout=log, stderr=log, **options)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            raise SystemExit(f"{words} failed:\n{log.read()}")
-    cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Cost(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss / 1024)
 
 
 def main() -> None:

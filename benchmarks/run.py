@@ -14,7 +14,7 @@ import numpy as np
 from ascend_mnist.commands.command import positive_int
 from ascend_mnist.pictures.dataset import load_dataset
 from benchmarks import report
-from benchmarks.contestants import INSTRUCTION_SETS, MNIST_RECIPES, Contestants, Result
+from benchmarks.contestants import MNIST_RECIPES, Contestants, Result
 from models import SMALL_BUILDERS
 
 _PARTS = (*MNIST_RECIPES, "keras", "inference")
@@ -24,26 +24,19 @@ _PEER_EPOCHS = {"quick": 1, "default": 4}
 def main() -> None:
     flags = parse_flags()
     seeds = itertools.count(flags.first_seed)  # only a run and the release's beside it share one
-    results: dict[str, list[Result]] = {}
+    results = []
     with tempfile.TemporaryDirectory() as scratch:
-        npz = Path(scratch, "mnist.npz")
-        write_npz(npz)
-        for instruction_set in flags.instruction_sets:
-            contestants = Contestants(flags.tensorflow_python, npz, instruction_set)
-            results[instruction_set] = runs = []
-            for result in training_runs(contestants, flags, seeds):
-                print(result, file=sys.stderr)
-                runs.append(result)
-            print(f"### Instruction set: {instruction_set}\n")
-            if runs:
-                print(report.speed_tables(runs), flush=True)
-            if "inference" in flags.parts:
-                print(report.inference_table(*contestants.inference()), flush=True)
-
-    print("### Accuracy, over all instruction sets\n")
-    print(report.accuracy_table([run for runs in results.values() for run in runs]))
+        contestants = Contestants(flags.tensorflow_python, Path(scratch, "mnist.npz"))
+        write_npz(contestants.npz)
+        for result in training_runs(contestants, flags, seeds):
+            print(result, file=sys.stderr)
+            results.append(result)
+        if results:
+            print(report.accuracy_table(results), report.speed_tables(results), sep="\n")
+        if "inference" in flags.parts:
+            print(report.inference_table(*contestants.inference()))
     if flags.plot:
-        report.draw(results[flags.instruction_sets[0]], flags.plot)
+        report.draw(results, flags.plot)
 
 
 def training_runs(
@@ -83,21 +76,12 @@ def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    cpu = Path("/proc/cpuinfo")
-    has_avx512 = cpu.exists() and "avx512f" in cpu.read_text()
     add = parser.add_argument
     add("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="what to measure")
-    add(
-        "--instruction_sets",
-        nargs="+",
-        choices=INSTRUCTION_SETS,
-        default=["native", "avx2"] if has_avx512 else ["native"],
-        help="every part runs once for each",
-    )
     add("--rounds", type=positive_int, default=3, help="of quick and default, with their peers")
-    add("--best_runs", type=positive_int, default=4, help="for each instruction set")
+    add("--best_runs", type=positive_int, default=4, help="of the recipe best")
     add("--first_seed", type=int, default=1000, help="each run takes the next one")
-    add("--plot", type=Path, help="draw the first instruction set's runs into this PNG")
+    add("--plot", type=Path, help="draw accuracy against time into this PNG")
     add("--release", type=Path, help="a checkout whose quick and default run beside ours")
     add("--tensorflow_python", default=sys.executable, help="the Python that has TensorFlow")
     return parser.parse_args()

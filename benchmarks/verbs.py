@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.fix_race import Cost, measure
+from benchmarks.measure import Cost, measure
 
 _ROOT = Path(__file__).resolve().parents[1]
 _OURS = "saved_model/whole_graph/saved_model.pb"
@@ -66,11 +64,7 @@ JOBS = {
 
 def run_job(job: str, checkout: Path, folder: Path) -> Cost:
     words = ["-c", job] if job.startswith("import") else [checkout / "cli.py", *job.split()]
-    return measure(sys.executable, *words, cwd=folder, env=_importing(checkout))
-
-
-def _importing(checkout: Path) -> dict[str, str]:
-    return {**os.environ, "PYTHONPATH": str(checkout)}
+    return measure(sys.executable, *words, cwd=folder, PYTHONPATH=str(checkout))
 
 
 def main() -> None:
@@ -80,7 +74,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "release")
         ours.mkdir()
-        measure(sys.executable, "-m", "benchmarks.inputs", cwd=ours, env=_importing(_ROOT))
+        measure(sys.executable, "-m", "benchmarks.inputs", cwd=ours, PYTHONPATH=str(_ROOT))
         theirs.mkdir()
         for path in ours.iterdir():
             (theirs / path.name).symlink_to(path)
@@ -94,8 +88,8 @@ def main() -> None:
                     costs.append(run_job(job, release.resolve(), theirs))
             cells = [f"{cost.seconds:.2f} | {cost.megabytes:,.0f}" for cost in costs]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        calls = [sys.executable, "-m", "benchmarks.calls"]
-        subprocess.run(calls, cwd=ours, env=_importing(_ROOT), check=True)
+        calls = measure(sys.executable, "-m", "benchmarks.calls", cwd=ours, PYTHONPATH=str(_ROOT))
+        print(calls.output)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the checkout, fo
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 ascend_mnist.use_npu()  # the one line
 tf.disable_v2_behavior()
@@ -18,14 +17,14 @@ if not hasattr(tf, "estimator"):
 
 BATCH = 100  # the same in every step, because a new shape makes the card compile again
 output = sys.argv[1] if len(sys.argv) > 1 else "estimator.pb"
-data = load_dataset()
+data = ascend_mnist.load_dataset()
 
 
 def dataset(split):
     def batches():
         for start in range(0, len(split) - BATCH + 1, BATCH):
             rows = split[start : start + BATCH]
-            yield {"images": to_float(rows.images)}, rows.labels
+            yield {"images": rows.images / 255}, rows.labels
 
     types, shapes = ({"images": tf.float32}, tf.int32), ({"images": [BATCH, 28, 28, 1]}, [BATCH])
     return tf.data.Dataset.from_generator(batches, types, shapes)

@@ -8,7 +8,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the checkout, fo
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 ascend_mnist.use_npu()  # the one line
 tf.disable_v2_behavior()  # so that Keras trains in a session
@@ -18,7 +17,7 @@ if not hasattr(tf.keras.backend, "get_session"):
 # It divides 55,000 and 10,000. A smaller last batch would make the card compile again.
 BATCH = 100
 output = sys.argv[1] if len(sys.argv) > 1 else "keras_fit.pb"
-data = load_dataset()
+data = ascend_mnist.load_dataset()
 
 model = tf.keras.Sequential(
     [
@@ -29,9 +28,9 @@ model = tf.keras.Sequential(
     ]
 )
 model.compile(tf.keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", ["accuracy"])
-model.fit(to_float(data.train.images), data.train.labels, batch_size=BATCH, verbose=2)
+model.fit(data.train.images / 255, data.train.labels, batch_size=BATCH, verbose=2)
 
-_, accuracy = model.evaluate(to_float(data.test.images), data.test.labels, BATCH, verbose=0)
+_, accuracy = model.evaluate(data.test.images / 255, data.test.labels, BATCH, verbose=0)
 print(f"Test accuracy: {accuracy:.2%}")
 
 ascend_mnist.fix(model, output)

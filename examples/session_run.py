@@ -9,20 +9,19 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the checkout, fo
 import tensorflow.compat.v1 as tf
 
 import ascend_mnist
-from ascend_mnist.pictures.dataset import load_dataset, to_float
 
 ascend_mnist.use_npu()  # the one line
 tf.disable_v2_behavior()
 
 BATCH = 100  # the same in every call, because a new shape makes the card compile again
 output = sys.argv[1] if len(sys.argv) > 1 else "session_run.pb"
-data = load_dataset()
+data = ascend_mnist.load_dataset()
 
 
 def batches(split):
     for start in range(0, len(split) - BATCH + 1, BATCH):
         rows = split[start : start + BATCH]
-        yield {images: to_float(rows.images), labels: rows.labels}
+        yield {images: rows.images / 255, labels: rows.labels}
 
 
 def weights(*shape):
