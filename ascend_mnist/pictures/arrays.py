@@ -74,8 +74,8 @@ def read_arrays(
     """Reads the dataset that the file `main` belongs to, and returns the files that it used."""
     end = labels.name if labels and labels.name in formats.ENDS and not labels.is_file() else None
     if format_of(main) == "sprite":
-        images, one_hot = formats.open_sprite(main.parent)
-        return _paired({"train": (images, one_hot)}), [images.path, one_hot.path]
+        sprite, one_hot = formats.open_sprite(main.parent)
+        return _paired({"train": (sprite, one_hot)}), [sprite.path, one_hot.path]
 
     family = _family(top, main, files)
     arrays = [array for path in family if format_of(path) for array in _open(path, end)]

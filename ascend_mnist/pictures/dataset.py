@@ -88,15 +88,6 @@ class Dataset:
         return f"{crc:08x}"
 
 
-@dataclass(frozen=True)
-class _Scale:
-    """The stored values of one split."""
-
-    peak: float
-    mean: float
-    white: int
-
-
 def to_float(images: np.ndarray) -> np.ndarray:
     """Divides pixels by 255, which is all that the reference does to them."""
     return np.divide(images, 255, dtype=np.float32)
@@ -126,8 +117,8 @@ def load_dataset(
     numbers = {name: _class_numbers(origin, own, classes) for name, own in stored.labels.items()}
     rows = sum(map(len, numbers.values()))
     check_size(path, [rows])
-    paths = [] if preparation else [path for each in stored.pictures.values() for path in each]
-    headers = {path: decode.read_header(path) for path in paths}
+    pictures = [] if preparation else [each for own in stored.pictures.values() for each in own]
+    headers = {each: decode.read_header(each) for each in pictures}
     if fit == "handwriting":
         image_size = image_size or (MNIST_SIDE, MNIST_SIDE)
     steps = preparation or Preparation(
@@ -306,31 +297,31 @@ def _fitted_to_values(
 
 def _common_white(path: Path, splits: Mapping[str, Iterable[np.ndarray]]) -> int:
     """Returns the stored value that means white, and refuses splits that disagree on it."""
-    scales = {name: _scale(path, name, blocks) for name, blocks in splits.items()}
-    ordered = sorted(scales, key=lambda name: scales[name].white)
-    dim, bright = ordered[0], ordered[-1]
-    low, high = scales[dim], scales[bright]
+    whites, means, peaks = {}, {}, {}
+    for split, blocks in splits.items():
+        measured = np.array([_measured(path, split, values) for values in blocks])
+        whites[split], peaks[split], _ = measured.max(axis=0)
+        means[split] = measured[:, 2].mean()
+    dim, bright = min(whites, key=whites.__getitem__), max(whites, key=whites.__getitem__)
     # A split may lack the few brightest pixels, so its mean must differ too.
-    if low.white < high.white and low.mean * _SCALE_STEP < high.mean:
+    if whites[dim] < whites[bright] and means[dim] * _SCALE_STEP < means[bright]:
         raise InputError(
-            f"The splits of {path} are on different scales: the {dim} images reach {low.peak:g}, "
-            f"and the {bright} images {high.peak:g}. Save them all on one scale."
+            f"The splits of {path} are on different scales: the {dim} images reach {peaks[dim]:g}, "
+            f"and the {bright} images {peaks[bright]:g}. Save them all on one scale."
         )
-    return high.white
+    return int(whites[bright])
 
 
-def _scale(path: Path, split: str, blocks: Iterable[np.ndarray]) -> _Scale:
-    peak, white, means = 0.0, 1, []
-    for values in blocks:
-        low, high = 0 if values.dtype.kind == "u" else float(values.min()), float(values.max())
-        if not 0 <= low <= high <= decode.WHITES[-1]:
-            raise InputError(
-                f"The {split} images of {path} have the pixel value {high if low >= 0 else low:g}. "
-                "Save them before you standardise them: from 0 to 255, or from 0 to 1."
-            )
-        peak, white = max(peak, high), max(white, decode.least_white(high, values.dtype))
-        means.append(values[:: 1 + len(values) // 256].mean(dtype=float))
-    return _Scale(peak, float(np.mean(means)), white)
+def _measured(path: Path, split: str, values: np.ndarray) -> tuple[int, float, float]:
+    """Returns the least white that holds the values, the highest of them, and their mean."""
+    low, high = 0 if values.dtype.kind == "u" else float(values.min()), float(values.max())
+    if not 0 <= low <= high <= decode.WHITES[-1]:
+        raise InputError(
+            f"The {split} images of {path} have the pixel value {high if low >= 0 else low:g}. "
+            "Save them before you standardise them: from 0 to 255, or from 0 to 1."
+        )
+    mean = values[:: 1 + len(values) // 256].mean(dtype=float)
+    return decode.least_white(high, values.dtype), high, mean
 
 
 def _three_ways(

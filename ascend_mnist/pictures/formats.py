@@ -164,9 +164,8 @@ def open_pixel_table(path: Path, label_end: str | None) -> list[Array]:
 
     if label is None and (images.shape[1] - 1) ** 0.5 % 1 == 0:
         is_first = (label_end or _label_end(path, images)) == "first"
-        images, labels = (
-            (images[:, 1:], images[:, 0]) if is_first else (images[:, :-1], images[:, -1])
-        )
+        labels = images[:, 0 if is_first else -1].tolist()
+        images = images[:, 1:] if is_first else images[:, :-1]
     found = [Array(path, "", images.shape, lambda: images)]
     if len(labels):
         found.append(Array(path, "labels", (len(labels),), lambda: as_labels(labels)))

@@ -170,7 +170,8 @@ class GraphModel:
         """Finds the one tensor through which frozen layers reach the layers that change."""
         if not self._frozen():
             return images
-        fixed, changing, ends = {images.op}, {each.op for each in self._state()}, set()
+        fixed, changing = {images.op}, {each.op for each in self._state()}
+        ends: set[str] = set()
         for op in ops:  # in the order of their making, so each follows its inputs
             sources = {tensor.op for tensor in op.inputs}
             if sources & changing or "Random" in op.type or op is logits.op:
@@ -311,7 +312,7 @@ def _built_model(builder: Any, network: Any) -> Any:
         raise InputError(f"build_model must return a tf.keras.Model, not {type(model).__name__}.")
     if not model.built:
         model(tf.zeros([1, *network.image_shape]))
-    shape = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else None
+    shape: Any = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else None
     if not tf.TensorShape(shape).is_compatible_with(network.image_shape):
         raise InputError(
             f"The model takes images of shape {tuple(shape)}, but the data's is "

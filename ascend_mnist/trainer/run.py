@@ -95,7 +95,7 @@ class TrainingRun:
         self._steps_per_point, self._steps_per_epoch = max(1, steps // _POINTS), steps_per_epoch
         log = f"{layout.LOGS}/{layout.log_name(f'{time.time():.6f}')}"
         self._bar = tqdm(total=steps, initial=done, unit="step", leave=False, disable=None)
-        with self._bar, _event_log(self.folder and self.folder.path / log) as self._log:
+        with self._bar, _event_log(self.folder.path / log if self.folder else None) as self._log:
             for point in sorted(snapshot.points + snapshot.epochs, key=lambda each: each["step"]):
                 self._log(point)
             self._start = time.perf_counter() - (snapshot.epochs[-1]["seconds"] if done else 0)

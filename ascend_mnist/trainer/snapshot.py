@@ -63,7 +63,7 @@ class Snapshot:
                 raise InputError(f"{path} is from a later ascend-mnist. Upgrade to open it.")
             facts = facts if version == VERSION else _upgraded(facts)
             require_kind(facts, _SCHEMA)
-            fields = {key: facts.get(key) for key in _SCHEMA}
+            fields: Fields = {key: facts.get(key) for key in _SCHEMA}
             return cls(path, arrays=arrays, format_version=version, **fields)
         except (EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise damaged(path, "it is no snapshot of a run") from error
