@@ -85,8 +85,11 @@ def read_protobuf(path: Path) -> tuple[Any, bool]:
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
     content = path.read_bytes()
+    kinds = [tf.GraphDef, SavedModel, tf.MetaGraphDef]
+    if path.suffix == ".meta":  # an old protobuf logs an error for each wrong try
+        kinds.reverse()
     for is_text in (False, True):
-        for kind in (tf.GraphDef, SavedModel, tf.MetaGraphDef):
+        for kind in kinds:
             proto = kind()
             try:
                 if is_text:
