@@ -189,7 +189,10 @@ def record_float16(folder: Path, errors: list[Float16Error]) -> None:
 
 
 def write_folder(
-    folder: Path, verb: str, files: Iterable[tuple[str, np.ndarray]], describe: Callable[[], Record]
+    folder: Path,
+    written_by: str,
+    files: Iterable[tuple[str, np.ndarray]],
+    describe: Callable[[], Record],
 ) -> Record:
     """Replaces an earlier folder of the same command, with its record and its AIPP config.
 
@@ -198,7 +201,9 @@ def write_folder(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and --output_dir needs a folder.")
     names = [f"../{folder.resolve().name}.json"]
-    with replace_folder(folder, lambda f: _own_files(f, verb), names=names, exclusive=True) as new:
+    with replace_folder(
+        folder, lambda f: _own_files(f, written_by), names=names, exclusive=True
+    ) as new:
         checksums = {}
         for name, values in files:
             if "/" in name:
@@ -215,10 +220,10 @@ def write_folder(
     return record
 
 
-def _own_files(folder: Path, verb: str) -> Iterator[Path]:
-    """Lists the files that `verb` wrote, and that nobody has changed since."""
+def _own_files(folder: Path, written_by: str) -> Iterator[Path]:
+    """Lists the files that `written_by` wrote, and that nobody has changed since."""
     record = read_record(folder)
-    if record is None or record.written_by != verb:
+    if record is None or record.written_by != written_by:
         return
     yield record_path(folder)
     config = aipp_path(folder)
@@ -311,7 +316,7 @@ def run_folder(
     run: Step,
     inputs: BinFolder,
     output_dir: Path,
-    verb: str,
+    written_by: str,
     prepare: Step = list,
     output_names: Sequence[str] = (),
     show: Show = show_nothing,
@@ -343,7 +348,7 @@ def run_folder(
 
     def describe() -> Record:
         dtypes, shapes = [str(o.dtype) for o in outputs], [list(o.shape) for o in outputs]
-        return Record(verb, given.batch_size, given.rows, dtypes, shapes, list(output_names))
+        return Record(written_by, given.batch_size, given.rows, dtypes, shapes, list(output_names))
 
-    write_folder(output_dir, verb, files(), describe)
+    write_folder(output_dir, written_by, files(), describe)
     return Latency(seconds[1:], seconds[0], given.rows)

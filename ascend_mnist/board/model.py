@@ -115,7 +115,7 @@ def infer_folder(
     runner: Runner,
     feeding: Feeding,
     folder: Path,
-    verb: str,
+    written_by: str,
     show: Show = show_nothing,
 ) -> Latency:
     """Writes the runner's outputs for every batch."""
@@ -124,7 +124,7 @@ def infer_folder(
         return runner(model.feed(arrays))
 
     names = model.graph.outputs
-    return run_folder(run, feeding.folder, folder, verb, feeding.convert, names, show)
+    return run_folder(run, feeding.folder, folder, written_by, feeding.convert, names, show)
 
 
 def _as_picture(spec: TensorSpec) -> TensorSpec:

@@ -84,7 +84,7 @@ def study_precision(
     feeding: Feeding,
     expected_dir: Path,
     chip: Chip | None = None,
-    verb: str = "precision",
+    written_by: str = "precision",
     show: Show = show_nothing,
 ) -> Precision:
     """Simulates float16, and if that fails, searches for nodes to keep in float32.
@@ -94,7 +94,7 @@ def study_precision(
     """
     chip = chip or find_chip(DEFAULT_SOC_VERSION)
     with _runner(model.with_shapes(feeding.shapes).graph, model, feeding) as runner:
-        infer_folder(model, runner, feeding, expected_dir, verb, show)
+        infer_folder(model, runner, feeding, expected_dir, written_by, show)
     expected = read_outputs(expected_dir)
     plain = simulate(model, feeding, expected, show=show)
 

@@ -10,9 +10,9 @@ from ascend_mnist.errors import CommandError
 from ascend_mnist.findings import RUN_FIX, Finding, error, fix_or, warning
 from ascend_mnist.float16.blame import finite_range, first_overflows
 from ascend_mnist.graph.control_flow import find_loops
-from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.input_pipeline import input_tensors
 from ascend_mnist.graph.inputs import input_shapes
 from ascend_mnist.graph.limits import MB, require_at_most
 from ascend_mnist.graph.nodes import FLOAT16_MAX, const_value, dtype_of, is_random, writes_variable

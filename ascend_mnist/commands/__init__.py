@@ -1,1 +1,1 @@
-"""One thin module for each verb. Flags and printing live here."""
+"""One thin module for each command. Flags and printing live here."""

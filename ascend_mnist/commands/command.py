@@ -24,11 +24,11 @@ _PACKAGES = {
 }
 
 
-def new_parser(verb: str, description: str | None) -> argparse.ArgumentParser:
+def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     from absl.flags import argparse_flags  # here, so that `run` can report its absence
 
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
-        prog=f"{COMMAND} {verb}",
+        prog=f"{COMMAND} {command}",
         description=description,
         allow_abbrev=False,
         inherited_absl_flags=None,

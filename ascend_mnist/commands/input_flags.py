@@ -105,11 +105,11 @@ def require_graph(path: Path) -> None:
         require_model_file(path)
 
 
-def without_fix_flags(verb: str, argv: list[str]) -> str:
+def without_fix_flags(command: str, argv: list[str]) -> str:
     """Spells the user's command for a question of `fix`, which adds its own flags."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     add_fix_flags(parser)
-    return " ".join(map(shlex.quote, [verb, *parser.parse_known_args(argv)[1]]))
+    return " ".join(map(shlex.quote, [command, *parser.parse_known_args(argv)[1]]))
 
 
 def encoding_from(flags: argparse.Namespace, default: Normalisation | None = None) -> Encoding:

@@ -39,20 +39,20 @@ VERBS = {
 
 def main(reference: Path = REFERENCE) -> int:
     """Runs a command. `reference` is the folder that holds train.py and export/."""
-    verb, *argv = sys.argv[1:] or [""]
-    if verb in VERBS:
-        module = VERBS[verb][0]
+    command, *argv = sys.argv[1:] or [""]
+    if command in VERBS:
+        module = VERBS[command][0]
         if not module.startswith("ascend_mnist."):
             sys.path.insert(0, str(reference))  # as `python train.py` does
         return run(lambda: importlib.import_module(module).main(argv))
 
     lines = [f"  {name:10} {summary}" for name, (_, summary) in VERBS.items()]
     usage = "\n".join([f"usage: {COMMAND} COMMAND [--help]", "", *lines])
-    if verb == "--version":
+    if command == "--version":
         print(f"ascend-mnist {__version__}")
         return 0
-    if verb in ("-h", "--help", "help"):
+    if command in ("-h", "--help", "help"):
         print(usage)
         return 0
-    print(f"There is no command {verb!r}.\n{usage}" if verb else usage, file=sys.stderr)
+    print(f"There is no command {command!r}.\n{usage}" if command else usage, file=sys.stderr)
     return 2

@@ -12,9 +12,9 @@ from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import remove_dead_branches
 from ascend_mnist.graph.control_flow import find_loops
 from ascend_mnist.graph.data_dependent import unfoldable_ranges
-from ascend_mnist.graph.feeders import find_cuts, find_feeders
 from ascend_mnist.graph.graph import Graph
 from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.input_pipeline import find_cuts, find_pipeline_nodes
 from ascend_mnist.graph.inputs import (
     input_name,
     input_shapes,
@@ -92,10 +92,10 @@ def dropped_input_notes(job: Job, kept: Collection[str]) -> Iterator[str]:
 
 def ask_for_cuts(job: Job) -> None:
     """Suggests cutting off the input pipeline. The user's program must then do that work."""
-    feeders = find_feeders(job.graph)
-    if not feeders:
+    pipeline = find_pipeline_nodes(job.graph)
+    if not pipeline:
         return
-    front = ", ".join(f"{node.name} ({_describe(node)})" for node in feeders)
+    front = ", ".join(f"{node.name} ({_describe(node)})" for node in pipeline)
     cuts = {edge: tensor_type(job.graph, edge)[1] for edge in find_cuts(job.graph)}
     if not cuts:
         raise CommandError(

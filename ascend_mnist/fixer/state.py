@@ -13,9 +13,9 @@ import tensorflow.compat.v1 as tf
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.fixer.job import Job
 from ascend_mnist.graph.branches import chosen_function
-from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.functions import header_for
 from ascend_mnist.graph.graph import Graph, header_of, reachable
+from ascend_mnist.graph.input_pipeline import input_tensors
 from ascend_mnist.graph.nodes import (
     as_identity,
     const_value,

@@ -11,9 +11,9 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import InputError
 from ascend_mnist.graph.control_flow import nesting_depths
-from ascend_mnist.graph.feeders import input_tensors
 from ascend_mnist.graph.graph import Graph, reachable
 from ascend_mnist.graph.imported import Imported
+from ascend_mnist.graph.input_pipeline import input_tensors
 from ascend_mnist.graph.nodes import (
     attribute,
     data_inputs,

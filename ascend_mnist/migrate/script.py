@@ -107,7 +107,7 @@ class Script:
         self._edits.append((start, end, text))
 
     def insert_before(self, statement: ast.stmt, lines: list[str]) -> bool:
-        """With the statement's own indentation. Declines a statement that shares its line."""
+        """With the statement's own indentation. Skips a statement that shares its line."""
         first = min([statement, *getattr(statement, "decorator_list", [])], key=lambda n: n.lineno)
         line = self._lines[first.lineno - 1]
         indent = line[: len(line) - len(line.lstrip())]

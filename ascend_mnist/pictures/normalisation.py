@@ -63,7 +63,7 @@ class Normalisation:
         }
         means, stds = (np.broadcast_to(each, channels) for each in (self.mean, self.std))
         for channel, (mean, std) in enumerate(zip(means, stds)):
-            # AIPP's mean is a whole number, so its "min" carries the fraction.
+            # AIPP's mean is an integer, so its "min" carries the fraction.
             fields[f"mean_chn_{channel}"] = math.floor(mean)
             fields[f"min_chn_{channel}"] = f"{mean % 1:.6f}"
             fields[f"var_reci_chn_{channel}"] = f"{1 / std:.9f}"

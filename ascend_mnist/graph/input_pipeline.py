@@ -49,23 +49,23 @@ def input_tensors(graph: Graph) -> list[str]:
     return edges
 
 
-def find_feeders(graph: Graph) -> list[tf.NodeDef]:
+def find_pipeline_nodes(graph: Graph) -> list[tf.NodeDef]:
     """Lists the nodes that take in something other than a numeric tensor, which no .om can."""
     texts = [node for node in graph.of_type("Placeholder") if not is_numeric(dtype_of(node))]
     needed = graph.ancestors(graph.outputs)
-    feeders = [*texts, *filter(_is_reader, graph), *_stored_decoders(graph)]
-    return [node for node in feeders if node.name in needed]
+    pipeline = [*texts, *filter(_is_reader, graph), *_stored_decoders(graph)]
+    return [node for node in pipeline if node.name in needed]
 
 
 def find_cuts(graph: Graph) -> list[str]:
     """Lists the first numeric tensors behind the input pipeline."""
-    feeders = [node.name for node in find_feeders(graph)]
-    if not feeders:
+    pipeline = [node.name for node in find_pipeline_nodes(graph)]
+    if not pipeline:
         return []
     imported = Imported(graph)
-    fed = graph.descendants(feeders) & graph.ancestors(graph.outputs)
+    fed = graph.descendants(pipeline) & graph.ancestors(graph.outputs)
 
-    last = [*feeders, *_decoding_nodes(graph, imported, fed), *_dense_features(graph, fed)]
+    last = [*pipeline, *_decoding_nodes(graph, imported, fed), *_dense_features(graph, fed)]
     front = graph.ancestors(last) & fed
     edges = [
         plain_edge(edge)
