@@ -22,7 +22,7 @@ class InputError(CommandError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error. TensorFlow's go on to list stacks and op definitions."""
+    """Returns the gist of a library's error, without TensorFlow's stacks and op definitions."""
     preambles = (" ", "\t", "Graph execution error", "Detected at node", "Node: ")
     lines = [line for line in str(getattr(error, "message", error)).splitlines() if line]
     gist = next((line for line in lines if not line.startswith(preambles)), "".join(lines))

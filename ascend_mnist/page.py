@@ -60,14 +60,14 @@ def paragraph(text: str) -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
-    """Under a header, a cell that is a number, or text such as 99.1%, is aligned to the right."""
+    """Makes a table. Under a header, numbers and text such as 99.1% are aligned to the right."""
     lines = ["".join(f"<th>{_text(name)}</th>" for name in header)] if header else []
     lines += ["".join(_cell(value, bool(header)) for value in row) for row in rows]
     return _table(lines)
 
 
 def heat_map(names: Sequence[str], counts: np.ndarray) -> Html:
-    """A confusion matrix. Each cell is shaded by its share of its row."""
+    """Draws a confusion matrix. Each cell is shaded by its share of its row."""
     lines = ["<th></th>" + "".join(f"<th>{_text(name)}</th>" for name in names)]
     for index, (name, row) in enumerate(zip(names, counts)):
         cells = [f"<th>{_text(name)}</th>"]
@@ -130,7 +130,7 @@ def _cell(value: object, aligns: bool) -> str:
 
 
 def _text(value: object) -> str:
-    """A character reference stands for each non-ASCII character, so any encoding can write it."""
+    """Escapes text for HTML, and for any encoding: non-ASCII characters become references."""
     if isinstance(value, Html):
         return value
     return html.escape(str(value)).encode("ascii", "xmlcharrefreplace").decode()

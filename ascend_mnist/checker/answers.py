@@ -144,7 +144,7 @@ def activations(graph: Graph, imported: Imported, multiply_adds: int | None) -> 
 
 
 def _can_hold_pictures(batch: np.ndarray) -> bool:
-    """A 4-D batch can, and so can a row of MNIST's or CIFAR's size, which many models take flat."""
+    """Whether a batch is 4-D, or has rows of MNIST's or CIFAR's size, which many take flat."""
     is_flat_picture = batch.ndim > 1 and np.prod(batch.shape[1:]) in (28 * 28, 32 * 32 * 3)
     return batch.dtype.kind == "f" and (batch.ndim == 4 or is_flat_picture)
 

@@ -63,7 +63,7 @@ def _graph_flags(
 
 
 def _chip_to_check(name: str, refuses_near_miss: bool) -> str:
-    """A chip that we do not know may be newer than we are, so it is left to atc."""
+    """Returns the chip for `check`. A name that we do not know may be new, and is left to atc."""
     try:
         return find_chip(name).name
     except InputError as error:

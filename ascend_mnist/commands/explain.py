@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
 
 
 def _outcome(run: Run, log: Path, has_earlier_errors: bool) -> str:
-    """For a run with no error line."""
+    """Describes a run with no error line."""
     if run.outcome == "succeeded":
         if has_earlier_errors:
             return "The last run in the log succeeded, but an earlier one failed."

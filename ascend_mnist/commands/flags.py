@@ -51,7 +51,7 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
 def parse_with_platform_flags(
     parser: argparse.ArgumentParser, argv: list[str]
 ) -> argparse.Namespace:
-    """ModelArts, known by its --train_url, adds flags of its own to a job's."""
+    """Parses the flags, and ignores those that ModelArts adds to a job with --train_url."""
     if not any(word.partition("=")[0] == "--train_url" for word in argv):
         return parser.parse_args(argv)
     flags, unknown = parser.parse_known_args(argv)

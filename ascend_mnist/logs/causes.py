@@ -34,7 +34,7 @@ def find_cause(code: str | None, lines: list[str], origin: str) -> tuple[Cause, 
 
 
 def _without_guesses(lines: list[str]) -> list[str]:
-    """Between an error and its trace, atc lists all that might have led to it."""
+    """Drops the possible causes that atc lists between an error and its trace."""
     kept, is_guess = [], False
     for line in lines:
         if line.startswith(("Possible Cause", "Solution")):

@@ -35,7 +35,7 @@ class Message:
         return found[0] if found else None
 
     def excerpt(self) -> list[str]:
-        """The first lines, and wherever they are, those that hold the cause and the node."""
+        """Returns the first lines, and those that hold the cause and the node."""
         found = find_cause(self.code, self.lines, self.origin)
         wanted = [*self.lines[:_LINES_SHOWN], found[1] if found else ""]
         for name in self.named_nodes()[:1]:
@@ -49,7 +49,7 @@ class Message:
         return self._find_all(_OP_TYPE)
 
     def node_among(self, names: Collection[str]) -> str | None:
-        """Knowing a graph's names, we also find one that the message only mentions."""
+        """Finds which of a graph's nodes the message names or mentions."""
         for named in self.named_nodes():
             # atc names a fused node by joining the names of its parts.
             first_parts = [name for name in names if named.startswith(name)]
@@ -205,7 +205,7 @@ def _status_in(line: str) -> str | None:
 
 
 def _vagueness(message: Message) -> int:
-    """A code says the most, unless it stands for any internal error."""
+    """Ranks an error. A code says the most, unless it stands for any internal error."""
     if message.code and not message.code.endswith("9999"):
         return 0
     if message.cause and message.cause.wording:

@@ -70,7 +70,7 @@ def finish_publishing_near(graph: Path) -> None:
 
 
 def _remove_unfinished_logs(folder: Path) -> None:
-    """A log is written in place, so that TensorBoard can follow it. No manifest lists it yet."""
+    """Removes the logs that an interrupted run wrote in place, which no manifest lists."""
     logs, recorded = folder / layout.LOGS, recorded_files(folder)
     if logs.is_dir() and not logs.is_symlink():
         for log in logs.glob(layout.log_name("*")):

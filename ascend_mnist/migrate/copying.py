@@ -71,7 +71,7 @@ def _copy(path: Path, target: Path, content: bytes | None, name_parts: tuple[str
 
 
 def _record_of(output_dir: Path) -> Path:
-    """The record lies beside the folder, so that the copy holds only the project's files."""
+    """Returns the record's path: beside the folder, so that the copy holds only the project."""
     return output_dir.with_name(f"{output_dir.name}.migrate.json")
 
 

@@ -105,7 +105,7 @@ _DEVICE = re.compile(r"/?(device:)?(?P<kind>cpu|gpu)\b[^/]*", re.IGNORECASE)
 
 
 def remove_gpu_placement(script: Script, names: Names) -> Iterator[Finding]:
-    """tf.device("/gpu:0") becomes tf.device(None), so that no line moves."""
+    """Replaces tf.device("/gpu:0") with tf.device(None), so that no line moves."""
     for call in script.calls:
         values = arguments(call)
         if len(values) != 1 or not _places_ops(script, names, call) or literal(values[0]) is None:
@@ -137,7 +137,7 @@ def _places_ops(script: Script, names: Names, call: ast.Call) -> bool:
 
 
 def _text_of(script: Script, names: Names, node: ast.AST) -> str:
-    """The fixed start of a device's name, as in "/gpu:%d" % index. "" if it has none."""
+    """Returns the fixed start of a device's name, as in "/gpu:%d" % index, if it has one."""
     if isinstance(node, ast.Name):
         values = names.values(script, node)
         if len(values) == 1 and isinstance(values[0], ast.AST):
@@ -229,7 +229,7 @@ def _is_no_batch(script: Script, names: Names, key: ast.AST | None) -> bool:
 
 
 def _keeps_its_remainder(call: ast.Call) -> bool:
-    """False also where the author has chosen, and for batches of one."""
+    """Whether a call can give a smaller last batch, and its author has not chosen."""
     position = _PLACE_OF_DROP_REMAINDER.get(called_name(call))
     if position is None or (position == 1 and [*map(literal, arguments(call))] in ([], [1])):
         return False

@@ -28,11 +28,11 @@ class Names:
         self._references: dict[Script, list[tuple[ast.expr, str]]] = {}
 
     def full_name(self, script: Script, node: ast.AST) -> str:
-        """Such as tf.train.batch, however it was imported. "" if it comes from no import."""
+        """Returns a name such as tf.train.batch, however it was imported, or else nothing."""
         return _TENSORFLOW.sub("tf", self._resolve(script, node, _MOST_ALIASES))
 
     def references(self, script: Script) -> list[tuple[ast.expr, str]]:
-        """Each whole dotted name that the script reads from an import, with its full name."""
+        """Lists each dotted name that the script reads from an import, with its full name."""
         if script not in self._references:
             found = (
                 (node, self.full_name(script, node))
@@ -44,7 +44,7 @@ class Names:
         return self._references[script]
 
     def values(self, script: Script, name: ast.Name) -> list[ast.AST | str]:
-        """All that is bound to the name in its scope: what is assigned, or an import's name."""
+        """Lists all that is bound to the name in its scope: assigned values, and imports."""
         bindings = self._bindings[script]
         scope: ast.AST = name
         while scope is not script.tree:
@@ -66,7 +66,7 @@ class Names:
         ]
 
     def module(self, importer: Script, name: str) -> list[Script]:
-        """A file beside the importer wins, as it does in Python."""
+        """Finds the files of a module. One beside the importer wins, as it does in Python."""
         folder = importer.name.rpartition("/")[0].replace("/", ".")
         return self._modules.get(f"{folder}.{name}") or self._modules.get(name, [])
 
@@ -81,7 +81,7 @@ class Names:
     def _first_resolved(
         self, script: Script, values: Sequence[ast.AST | str], attributes: str, steps: int
     ) -> str:
-        """Of several imports, as in try and except, TensorFlow's comes first."""
+        """Picks among several imports, as in try and except. TensorFlow's comes first."""
         found = []
         for value in values[:_MOST_ALIASES]:
             name = value if isinstance(value, str) else self._resolve(script, value, steps // 2)
@@ -90,7 +90,7 @@ class Names:
         return min(found, key=lambda name: not name.startswith("tensorflow"), default="")
 
     def _through_project(self, script: Script, name: str, steps: int) -> str:
-        """utils.tf.device is tensorflow.device, if utils.py imports tensorflow as tf."""
+        """Follows a name through the project's files, as from utils.tf.device to tf.device."""
         parts = name.split(".")
         for cut in range(len(parts) - 1, 0, -1) if steps > 0 else ():
             for module in self.module(script, ".".join(parts[:cut]))[:1]:
@@ -102,7 +102,10 @@ class Names:
 
 
 def _imported(script: Script, node: ast.AST, whole: bool = False) -> Iterator[tuple[str, str]]:
-    """Each name that an import binds, and its meaning. `import a.b` binds a, unless `whole`."""
+    """Yields each name that an import binds, and its meaning.
+
+    `import a.b` binds a, unless `whole`.
+    """
     if isinstance(node, ast.Import):
         for alias in node.names:
             top = alias.name.partition(".")[0]
@@ -115,7 +118,7 @@ def _imported(script: Script, node: ast.AST, whole: bool = False) -> Iterator[tu
 
 
 def _bindings(script: Script) -> dict[tuple[ast.AST, str], list[ast.AST | str]]:
-    """A value that we cannot know, such as an argument's, is the node that binds it."""
+    """Maps each scope and name to its values. An unknown value is the node that binds it."""
     bindings: dict[tuple[ast.AST, str], list[ast.AST | str]] = defaultdict(list)
     for node in script.nodes[1:]:
         scope, parent = script.scope[node], script.parent[node]

@@ -75,7 +75,7 @@ def migrate(source: Path, output_dir: Path) -> Migration:
 
 
 def _restricted_calls(script: Script, names: Names, is_native: bool) -> Iterator[Finding]:
-    """`is_native` says that the project uses npu_device's own mode, which takes eager code."""
+    """Finds the calls that an NPU lacks. With `is_native`, npu_device takes eager code."""
     for node, name in names.references(script):
         row = restriction_on_call(name)
         is_for_sessions = row and "eager code" in row.reason

@@ -74,7 +74,7 @@ class Script:
         return Finding(level, (), reason, advice, name=name, file=self.name, line=line)
 
     def brackets(self, call: ast.Call) -> Brackets | None:
-        """From the tokens, since Python 3.7's tree does not say where a node ends."""
+        """Finds a call's brackets in the tokens, as Python 3.7's tree has no end positions."""
         values = arguments(call)
         if not values or any(isinstance(node, ast.JoinedStr) for node in self.ancestors(call)):
             return None
@@ -107,7 +107,7 @@ class Script:
         self._edits.append((start, end, text))
 
     def insert_before(self, statement: ast.stmt, lines: list[str]) -> bool:
-        """With the statement's own indentation. Skips a statement that shares its line."""
+        """Inserts lines with the statement's indentation, unless it shares its line."""
         first = min([statement, *getattr(statement, "decorator_list", [])], key=lambda n: n.lineno)
         line = self._lines[first.lineno - 1]
         indent = line[: len(line) - len(line.lstrip())]
@@ -139,13 +139,13 @@ class Script:
 
 
 def called_name(call: ast.AST | None) -> str:
-    """`fit` for model.fit(x) and for fit(x), and "" for anything else."""
+    """Returns `fit` for model.fit(x) and for fit(x), and nothing for any other node."""
     function = call.func if isinstance(call, ast.Call) else None
     return getattr(function, "attr", getattr(function, "id", ""))
 
 
 def literal(node: ast.AST | None) -> object:
-    """The value of a constant, or else the node itself."""
+    """Returns the value of a constant, or else the node itself."""
     try:
         return ast.literal_eval(node) if isinstance(node, ast.expr) else node
     except (TypeError, ValueError):

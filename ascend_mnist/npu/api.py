@@ -104,7 +104,7 @@ def training_device(wanted: str, precision_mode: str | None, allow_unproven: boo
 
 
 def _choose(wanted: str, precision_mode: str | None, training: bool) -> Device:
-    """The first choice holds. The CPU ignores a precision mode, so that a script runs anywhere."""
+    """Chooses the device once. The CPU ignores a precision mode, so a script runs anywhere."""
     require_precision_mode(precision_mode, training)
     device = choose_device(wanted) if _watcher is None else _watcher.device
     return replace(device, precision_mode=device.precision_mode or precision_mode)
@@ -155,7 +155,7 @@ def watch_sessions(
 
 
 def _exit_with_our_status() -> None:
-    """A script that caught our stop, or met it in a thread, must not end as a success."""
+    """Exits with our status, even if the script caught our stop, or met it in a thread."""
     if _watcher is not None and _watcher.exit_status:
         exit_now(_watcher.exit_status)
 

@@ -155,7 +155,7 @@ def _in_order(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
 
 
 def _trains_inside(op: tf.Operation) -> bool:
-    """A function's gradient may be its own, or come in as an argument."""
+    """Whether a function trains a weight, with its own gradient or one that it is given."""
     nodes = list(nodes_inside(op))
     if any(OPTIMISER_OP.match(node.op) for node in nodes):
         return True
@@ -185,7 +185,7 @@ def _has_gradient(nodes: Iterable[tf.Operation | tf.NodeDef]) -> bool:
 
 
 def _reads_data(op: tf.Operation) -> bool:
-    """Data that is a constant shows itself by the sum over its rows."""
+    """Whether an op reads a batch. Data that is a constant shows by the sum over its rows."""
     if op.type in (*PLACEHOLDERS, "Mean", "Sum"):
         return True
     return bool(BATCH_SOURCE.match(op.type) or HEAVY_OP.search(op.type))

@@ -47,7 +47,7 @@ class CardRun(Watcher):
         self._take_checksums(session)
 
     def session_failed(self, session: Any) -> None:
-        """A rank that failed must not wait for the others, which are waiting for its next step."""
+        """Forgets the checksums: a failed rank must not wait for ranks that wait for it."""
         shared_session(session).weights.clear()
         self._checksums = Checksums()
 

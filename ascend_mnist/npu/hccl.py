@@ -20,7 +20,7 @@ _PACKAGES = {"npu_bridge": "npu_bridge", "npu_device": "npu_device.compat.v1"}
 
 
 def allreduce(tensor: tf.Tensor, reduction: str, device: Device) -> tf.Tensor:
-    """`reduction` is sum, min, max or prod. HCCL has no mean."""
+    """Reduces a tensor over all ranks by sum, min, max or prod. HCCL has no mean."""
     if device.adapter is not None:
         fusion = 1 if reduction == "sum" else 0  # only sums can be fused
         return _vendor(device.adapter, "hccl.hccl_ops").allreduce(tensor, reduction, fusion)

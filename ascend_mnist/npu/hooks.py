@@ -231,7 +231,7 @@ class SessionHooks:
         return method(*args, **kwargs)
 
     def _call_function(self, __method: Method, __function: Any, *args: Any, **kwargs: Any) -> Any:
-        """In a script that calls npu_device.open(), each tf.function is a graph for the card."""
+        """Watches a tf.function, which after npu_device.open() is a graph for the card."""
         method, function = __method, __function  # the script's own keywords may have these names
         if not _is_native_mode():
             return method(function, *args, **kwargs)

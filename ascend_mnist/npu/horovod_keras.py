@@ -56,7 +56,7 @@ class MetricAverageCallback(tf.keras.callbacks.Callback):
 
 
 def _session_of(model: Any) -> tf.Session:
-    """Standalone Keras keeps a session of its own."""
+    """Returns the session of a model's Keras. Standalone Keras keeps its own."""
     owners = [base.__module__ for base in type(model).__mro__ if base.__name__ == "Model"]
     package = owners[-1].rpartition(".engine.")[0]
     return importlib.import_module(f"{package}.backend").get_session()

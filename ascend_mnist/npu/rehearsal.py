@@ -332,7 +332,7 @@ def _supported_ops() -> tuple[Callable[[str], bool], str]:
 
 
 def _shape_of(value: Any) -> Shape:
-    """As np.shape, which would take as long as the step to convert a nested list."""
+    """Returns a fed value's shape. np.shape would take as long as the step on a nested list."""
     if hasattr(value, "shape"):
         return tuple(value.shape)
     if isinstance(value, (list, tuple, range)):

@@ -24,7 +24,7 @@ class Restriction:
     ops: str = ""  # a pattern for op types
 
     def finding(self, name: str, file: str = "", line: int = 0) -> Finding:
-        """`name` is the call or the op that shows it."""
+        """Returns a finding for the call or the op with this name."""
         return Finding(self.level, (), self.reason, self.advice, name=name, file=file, line=line)
 
 
@@ -255,7 +255,7 @@ _ANY_CALL = re.compile("|".join(f"(?:{row.calls})" for row in RESTRICTIONS))
 
 
 def restriction_on_call(name: str) -> Restriction | None:
-    """`name` is a full Python name, such as tf.train.batch."""
+    """Finds the restriction on a full Python name, such as tf.train.batch."""
     if not _ANY_CALL.fullmatch(name):  # one quick test, as a project has millions of names
         return None
     return next(row for row in RESTRICTIONS if re.fullmatch(row.calls, name))

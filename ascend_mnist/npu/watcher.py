@@ -87,7 +87,7 @@ class Watcher(ABC):
         return False
 
     def prove(self, call: Call, problem: str | None) -> None:
-        """`problem` says why the step did not run on the NPU, and is None if it did."""
+        """Judges a traced step. `problem` says why it did not run on the NPU, or is None."""
         raise NotImplementedError("Only a watcher that needs a proof is given one.")
 
     def trains_eagerly(self) -> None:

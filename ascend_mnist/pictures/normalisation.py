@@ -32,7 +32,7 @@ class Normalisation:
         return f"(pixel - {mean}) / {std}{order}{layout}"
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
-        """From RGB or grey pixels, channels last, to float32 in the graph's layout."""
+        """Turns RGB or grey pixels, channels last, into float32 in the graph's layout."""
         values = (pixels[..., ::-1] if self.bgr else pixels).astype(np.float32)
         values -= np.array(self.mean, np.float32)
         values /= np.array(self.std, np.float32)
@@ -49,7 +49,7 @@ class Normalisation:
             raise InputError(f"--bgr is for 3 channels, and the input has {channels}.")
 
     def aipp_config(self, height: int, width: int, channels: int, input_index: int = 0) -> str:
-        """One block of the file for atc's --insert_op_conf."""
+        """Returns one block of the file for atc's --insert_op_conf."""
         if not all(0 <= mean <= 255 for mean in self.mean):
             raise InputError("AIPP takes a --mean from 0 to 255. Use --dtype float32 instead.")
         fields: dict[str, object] = {
@@ -75,7 +75,7 @@ ZERO_TO_ONE = Normalisation(std=(255.0,))
 
 
 def unknown_scale(graph_input: str) -> InputError:
-    """A graph does not say how its pixels were scaled in training, and a guess can be wrong."""
+    """Asks how pixels were scaled in training, which a graph does not say."""
     return InputError(
         f"How were pixels scaled for the input {graph_input} in training? "
         "Each becomes (pixel - mean) / std, so give one of:\n"

@@ -138,14 +138,14 @@ def import_adapter(adapter: str) -> None:
 
 
 def _arm_abort_hint() -> None:
-    """No Python runs after an abort. So a shell prints the hint if its pipe closes empty."""
+    """Starts a shell that prints the hint if its pipe closes empty, as after an abort."""
     words = ["/bin/sh", "-c", 'read -r line || echo "$0" >&2', _ABORT_HINT]
     _hint_shells.append(subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
     atexit.register(cancel_abort_hint)
 
 
 def cancel_abort_hint() -> None:
-    """Call it once the card has answered."""
+    """Ends that shell. Call it once the card has answered."""
     while _hint_shells:
         _hint_shells.pop().communicate(b"\n")
 

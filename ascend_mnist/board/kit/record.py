@@ -166,7 +166,10 @@ def _upgraded(folder: Path, fields: Fields) -> Fields:
 
 
 def _old_preparation(tensor: TensorSpec, inputs: Record) -> Preparation | None:
-    """Format 1 smoothed and stretched every picture, and gave the MNIST model its test images."""
+    """Returns the preparation of a kit that records none.
+
+    Format 1 smoothed and stretched every picture, and gave the MNIST model its test images.
+    """
     if tensor.picture_shape is None:
         return None
     is_mnist = (tensor.name, tensor.picture_shape, inputs.sources) == ("x_img", (28, 28, 1), [])
