@@ -82,12 +82,13 @@ def _gradients(
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """Returns the divisor of the logits that makes the confidences most truthful on these images.
 
-    This is temperature scaling. It changes no answer. A penalty keeps it near 1 for few images.
+    This is temperature scaling. It changes no answer. A weak penalty keeps it finite when all
+    of a few images are right.
     """
 
     def cost(temperature: float) -> float:
         scaled = logits / temperature
         errors = np.logaddexp.reduce(scaled, axis=1) - scaled[np.arange(len(labels)), labels]
-        return float(errors.sum() + np.log(temperature) ** 2)
+        return float(errors.sum() + np.log(temperature) ** 2 / 4)
 
     return round(min(2 ** np.linspace(-4, 6, 101).astype(float), key=cost).item(), 3)
