@@ -94,13 +94,13 @@ def test_the_training_step_holds_only_plain_ops_of_tensorflow_1(model):
 
 @pytest.mark.parametrize("change", [{"in_float16": True}, {"on_cpu": True}])
 def test_scaling_the_loss_and_halving_the_batch_do_not_change_the_step(mnist, change):
-    def after_one_step(**options):
-        with open_step(load_builder("raw"), **{"on_cpu": False, **options}) as (
-            model,
-            step,
-            session,
-        ):
-            assert step.branches == (2 if options.get("on_cpu") else 1)
+    first = {}  # in TensorFlow 1, random values also depend on how many ops come before
+
+    def after_one_step(on_cpu=False, **options):
+        with open_step(load_builder("raw"), on_cpu=on_cpu, **options) as (model, step, session):
+            assert step.branches == (2 if on_cpu else 1)
+            first.update(first or {k: v.copy() for k, v in session.run(model.weights).items()})
+            model.initialise(session, first)
             session.run([*step.outputs, step.update], feed_for(step, mnist.train, rate=0.1))
             return model.read_state(session).values()
 
