@@ -40,7 +40,8 @@ class Interface:
     @property
     def classifier(self) -> Classifier | None:
         outputs = self.description.without_state(self.outputs)
-        return find_classifier(outputs, self.description.class_names, self.probability_outputs)
+        names = self.description.class_names
+        return find_classifier(outputs, names, self.batch_sizes, self.probability_outputs)
 
     @property
     def has_classes_first(self) -> bool:
@@ -92,7 +93,10 @@ class Classifier:
 
 
 def find_classifier(
-    outputs: Sequence[TensorSpec], names: Sequence[str], probability_outputs: Collection[str] = ()
+    outputs: Sequence[TensorSpec],
+    names: Sequence[str],
+    batch_sizes: Sequence[int | None],
+    probability_outputs: Collection[str] = (),
 ) -> Classifier | None:
     """Finds the output with a score for each class. With no `names`, the classes are numbered."""
     has_boxes = any(
@@ -102,6 +106,9 @@ def find_classifier(
         return None  # a detector has scores too, but for its boxes
     for output in sorted(outputs, key=lambda each: each.name not in probability_outputs):
         gives_probabilities = output.name in probability_outputs
+        rows, *row_shape = output.shape or (None,)
+        if row_shape and rows not in (None, 1, *batch_sizes):
+            continue  # its rows stand for something else than the inputs, such as boxes
         count = score_count(output)
         if count == 1:  # one number is a class's score only if something says so
             count = 2 if gives_probabilities or len(names) == 2 else 0

@@ -351,6 +351,18 @@ def test_a_detector_is_cut_in_front_of_nms_by_a_command_that_is_shown(tmp_path, 
     assert (tmp_path / "kit/model.pb").read_bytes() == first
 
 
+def test_the_four_numbers_of_a_box_are_not_scores_for_four_class_folders(tmp_path):
+    def function(x):
+        boxes = tf.reshape(x, [-1, 4])
+        return tf.gather(boxes, tf.image.non_max_suppression(boxes * 2, boxes[:, 0] / 2, 3))
+
+    graph = save(build(function, [1, 4, 4, 3]), tmp_path / "g.pb")
+    source = write_photos(tmp_path / "photos", classes="abcd", count=1)
+    keywords = {"soc_version": "Ascend310B4", "source": source, "mean": 0, "std": 255}
+    result = ascend_mnist.kit(graph, tmp_path / "kit", **keywords)
+    assert result.accuracy is None and result.interface.classifier is None
+
+
 def test_nms_of_a_fixed_size_stays_and_the_board_is_judged_in_front_of_it(tmp_path, run_here):
     kit_of(detector(with_padded_nms), weights(8, 3), tmp_path, "--soc_version", "Ascend310P3")
     assert "(scores)" in run_here(tmp_path / "kit", chip="Ascend310P3", fault="rounded")

@@ -162,7 +162,8 @@ class KitWriter:
         self.notes += source.left_out
 
         outputs, names = self.checked.outputs, known or source.class_names
-        if not names or find_classifier(outputs, names) or is_class_number(outputs[0]):
+        batches = [each.shape[0] for each in self.model.inputs if each.shape]
+        if not names or find_classifier(outputs, names, batches) or is_class_number(outputs[0]):
             return replace(source, class_names=names)
         if known and len(outputs) == 1 and score_count(outputs[0]):
             raise InputError(f"There are {len(known):,} class names for the output {outputs[0]}.")
