@@ -70,7 +70,9 @@ def run_job(job: str, checkout: Path, folder: Path) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", type=Path, help="an older checkout, to time beside this one")
-    release = parser.parse_args().release
+    parser.add_argument("--rounds", type=int, default=2, help="of each job. The fastest counts")
+    flags = parser.parse_args()
+    release = flags.release
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "release")
         ours.mkdir()
@@ -82,11 +84,14 @@ def main() -> None:
         columns = ["Job", "Seconds", "MB", *(["Release, s", "Release, MB"] if release else [])]
         print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
         for name, job in JOBS.items():
-            costs = [run_job(job, _ROOT, ours)]
-            if release:
-                with contextlib.suppress(SystemExit):  # a job that it lacks gets empty cells
-                    costs.append(run_job(job, release.resolve(), theirs))
-            cells = [f"{cost.seconds:.2f} | {cost.megabytes:,.0f}" for cost in costs]
+            runs: dict[Path, list[Cost]] = {ours: [], theirs: []}
+            for _ in range(flags.rounds):
+                runs[ours].append(run_job(job, _ROOT, ours))
+                if release:
+                    with contextlib.suppress(SystemExit):  # a job that it lacks gets empty cells
+                        runs[theirs].append(run_job(job, release.resolve(), theirs))
+            fastest = [min(each, key=lambda cost: cost.seconds) for each in runs.values() if each]
+            cells = [f"{cost.seconds:.2f} | {cost.megabytes:,.0f}" for cost in fastest]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
         calls = measure(sys.executable, "-m", "benchmarks.calls", cwd=ours, PYTHONPATH=str(_ROOT))
         print(calls.output)
