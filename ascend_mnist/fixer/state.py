@@ -12,7 +12,7 @@ import tensorflow.compat.v1 as tf
 
 from ascend_mnist.errors import CommandError, InputError
 from ascend_mnist.fixer.job import Job
-from ascend_mnist.graph.branches import chosen_function
+from ascend_mnist.graph.branches import chosen_function, condition_value
 from ascend_mnist.graph.functions import header_for
 from ascend_mnist.graph.graph import Graph, header_of, reachable
 from ascend_mnist.graph.input_pipeline import input_tensors
@@ -32,7 +32,6 @@ from ascend_mnist.graph.nodes import (
 from ascend_mnist.graph.ops import BRANCHES, SWITCHES, VARIABLES
 from ascend_mnist.graph.outputs import optimiser_nodes
 from ascend_mnist.graph.patterns import find_masks
-from ascend_mnist.graph.runner import scalar_value
 from ascend_mnist.graph.settings import Settings, set_inputs
 from ascend_mnist.loaders.source import Source
 from ascend_mnist.loaders.variables import (
@@ -138,14 +137,14 @@ def _live_writes(
     def is_dead(edge: str) -> bool:
         while frozen.original[edge].op in PASS_A_VARIABLE_ON:
             node = frozen.original[edge]
-            if node.op in SWITCHES and scalar_value(graph, node.input[1]) == 1 - port(edge):
+            if node.op in SWITCHES and condition_value(graph, node.input[1]) == 1 - port(edge):
                 return True
             edge = node.input[0]
         return False
 
     live: dict[str, list[tf.NodeDef]] = {}
     for node, variable, function in frozen.writes:
-        condition = scalar_value(graph, node.input[0]) if node.op in BRANCHES else None
+        condition = condition_value(graph, node.input[0]) if node.op in BRANCHES else None
         is_taken = condition is None or chosen_function(node, condition) == function
         if is_taken and not any(map(is_dead, data_inputs(node))):
             live.setdefault(variable, []).append(node)

@@ -39,6 +39,17 @@ def remove_dead_branches(graph: Graph) -> Graph:
         graph = graph.edited(nodes)
 
 
+def condition_value(graph: Graph, tensor: str) -> float | None:
+    """Returns a condition's fixed value, if it has one. `False and x` has one for any x."""
+    value = scalar_value(graph, tensor)
+    node = graph.source(tensor, ("Identity", "Squeeze"))
+    if node.op == "All" and graph.source(node.input[0]).op == "Pack":  # tf.reduce_all([a, b])
+        node = graph.source(node.input[0])
+    elif node.op != "LogicalAnd":
+        return value
+    return 0 if any(condition_value(graph, edge) == 0 for edge in data_inputs(node)) else value
+
+
 def chosen_function(node: tf.NodeDef, condition: float) -> str:
     """Returns the function that an If or a Case calls. An index out of range means the last one."""
     if "branches" not in node.attr:
@@ -48,7 +59,7 @@ def chosen_function(node: tf.NodeDef, condition: float) -> str:
 
 
 def _inlined_branch(graph: Graph, node: tf.NodeDef) -> list[tf.NodeDef]:
-    condition = scalar_value(graph, node.input[0])
+    condition = condition_value(graph, node.input[0])
     body = None if condition is None else function_body(graph, chosen_function(node, condition))
     if body is None:
         return []

@@ -201,7 +201,7 @@ def _masks_as_written(model: Any, stored: StoredModel) -> Iterator[None]:
     reader = _TENSORFLOW if _TENSORFLOW >= (2, 0) else (2, 2)
     is_standalone = writer < (2, 4) and "-tf" not in stored.version
     reached: list[str] = []
-    for layer in model.submodules if writer < (3,) else ():
+    for layer in _layers_in(model) if writer < (3,) else ():
         kind = type(layer).__name__
         if kind == "Bidirectional" and is_standalone:  # a masked step repeated the last output
             for half in (layer.forward_layer, layer.backward_layer):
@@ -222,6 +222,15 @@ def _masks_as_written(model: Any, stored: StoredModel) -> Iterator[None]:
             f"otherwise than Keras {stored.version} did.\n"
             f"Run fix with the TensorFlow that has Keras {stored.version}. {LIVE_MODEL}"
         )
+
+
+def _layers_in(model: Any) -> list[Any]:
+    """Lists the layers of nested models and wrappers too. `submodules` fails on an RNN's caches."""
+    layers = [model]
+    for layer in layers:  # which grows as we go
+        inner = getattr(layer, "layers", None) or filter(None, [getattr(layer, "layer", None)])
+        layers += [each for each in inner if each not in layers]
+    return layers
 
 
 def _release(version: str) -> tuple[int, ...]:
