@@ -96,11 +96,11 @@ choose_output() {
 
 # `make atc` and `ascend-mnist atc` lend us the project's Python, and then errors in a graph stop
 # us. Called directly in a checkout, we use its Python only to work out the flags.
-scripts=$(dirname "${BASH_SOURCE[0]-}") python=${ASCEND_MNIST_PYTHON-}
-if [[ -z $python && -f $scripts/../cli.py && -f $scripts/../.venv/run.installed ]]; then
-  python=$scripts/../.venv/bin/python
+checkout=$(realpath "$(dirname "${BASH_SOURCE[0]-}")/..") python=${ASCEND_MNIST_PYTHON-}
+if [[ -z $python && -f $checkout/cli.py && -f $checkout/.venv/run.installed ]]; then
+  python=$checkout/.venv/bin/python
 fi
-project() { "$python" "$scripts/../cli.py" "$@"; }
+project() { "$python" "$checkout/cli.py" "$@"; }
 
 graph_flags() {
   local manifest file errors=stop

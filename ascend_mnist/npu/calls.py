@@ -167,7 +167,7 @@ def _is_handwritten_update(write: tf.Operation) -> bool:
     """Whether a write computes a variable from its own value and a gradient or the data."""
     variable = written_variable(write)
     behind = written_from(write)
-    if variable in behind and _has_gradient(behind):
+    if (variable in behind or write.type.startswith("AssignSub")) and _has_gradient(behind):
         return True
     read = [op for op in behind if op.type in VARIABLES]
     weights = variables_in(write.graph, "trainable_variables") if read else {}
