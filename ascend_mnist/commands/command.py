@@ -54,7 +54,6 @@ def number(
 
 
 positive_int = number(int, "an integer above 0", lambda value: value > 0)
-positive_float = number(float, "a number above 0", lambda value: 0 < value < float("inf"))
 
 
 def report(message: str) -> None:
